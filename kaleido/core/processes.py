@@ -24,3 +24,10 @@ def _launchers_ranks() -> tuple[str, ...]:
 def usable_cores() -> int:
     """The cores that this process may run on. In a SLURM job they are fewer than the machine's."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def cores_for_one_of(processes: int) -> int:
+    """This process's share of the cores, among so many on its node. srun has shared them out already."""
+    if _launchers_ranks() == ("SLURM_PROCID",) and (each := os.environ.get("SLURM_CPUS_PER_TASK")):
+        return min(int(each), usable_cores())
+    return usable_cores() // processes

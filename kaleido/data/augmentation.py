@@ -3,15 +3,17 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
 from itertools import combinations
 from typing import Any
 
+import numpy as np
 import torch
 import torch.nn.functional as F
+from numpy.typing import NDArray
 from torch import Tensor
 
-from kaleido.core.batch import WHOLE, Sample, Window, as_samples, read_whole
+from kaleido.core.batch import Sample, StoredSample, WindowedSample, Windows, as_samples, read_whole
+from kaleido.core.devices import upload
 from kaleido.core.errors import UsageError
 from kaleido.data.preprocessing import THICK_AXIS_RATIO
 
@@ -104,90 +106,106 @@ class RandomAugmentation(Augmentation):
         self, image: Tensor, target: Tensor, spacing: tuple[float, ...], generator: torch.Generator
     ) -> list[Sample]:
         """All windows of a sample move together. Each gets a contrast of its own."""
-
-        def recontrasted(moved: Sample, window: Window) -> tuple[Tensor, Tensor]:
-            voxels, classes = moved(window)
-            return self._change_contrast(voxels, len(spacing), generator), classes
-
         moved = [self._move(*sample, spacing, generator) for sample in zip(image, target, strict=True)]
-        return [partial(recontrasted, sample) for sample in moved]
+        return [_Recontrasted(sample, self, len(spacing), generator) for sample in moved]
 
     def geometric(self) -> "RandomAugmentation":
         """This without the changes of contrast, for channels that are not intensities."""
         return RandomAugmentation(self.rotation, self.zoom, self.shift, self.mirror, 0, 0, 0, self.probability)
 
-    def _move(self, image: Tensor, target: Tensor, spacing: tuple[float, ...], generator: torch.Generator) -> Sample:
+    def _move(
+        self, image: Tensor, target: Tensor, spacing: tuple[float, ...], generator: torch.Generator
+    ) -> WindowedSample:
         """One plane a sample, since a warp that all slices share costs less than one in 3D, and blurs less."""
         steps = dict(zip(range(-len(spacing), 0), spacing, strict=True))
         planes = [axes for axes in combinations(steps, 2) if _alike(steps[axes[0]], steps[axes[1]])]
         if not planes or torch.rand((), generator=generator) >= self.probability:
-            return as_samples(image[None], target[None])[0]
+            return StoredSample(image, target)
         plane = planes[int(torch.randint(len(planes), (), generator=generator))]
-        motion = self._draw_motion(torch.tensor([steps[axis] * target.shape[axis] for axis in plane]), generator)
-        (across,) = {-3, -2, -1} - set(plane)
+        extent_mm = np.array([steps[axis] * target.shape[axis] for axis in plane])
+        return Warped(image, target, self._draw_motion(extent_mm, generator), plane)
 
-        def moved(window: Window) -> tuple[Tensor, Tensor]:
-            window = tuple(window[axis] for axis in (across, *plane))
-            voxels, classes = warp(image.movedim(plane, (-2, -1)), target.movedim(plane, (-2, -1)), motion, window)
-            return voxels.movedim((-2, -1), plane), classes.movedim((-2, -1), plane)
-
-        return moved
-
-    def _draw_motion(self, extent_mm: Tensor, generator: torch.Generator) -> Tensor:
+    def _draw_motion(self, extent_mm: NDArray[np.float64], generator: torch.Generator) -> NDArray[np.float64]:
         turn, zoom, side, *offsets = _symmetric((5,), generator).tolist()
         cos, sin = (function(math.radians(turn * self.rotation)) for function in (math.cos, math.sin))
         handed = -1 if self.mirror and side < 0 else 1
-        in_mm = torch.tensor([[handed * cos, -sin], [handed * sin, cos]]) * (1 + self.zoom) ** zoom
-        return torch.column_stack([in_mm * extent_mm / extent_mm[:, None], 2 * self.shift * torch.tensor(offsets)])
-
-    def _change_contrast(self, image: Tensor, axes: int, generator: torch.Generator) -> Tensor:
-        gamma, noise, *slopes = _symmetric((2 + axes,), generator).tolist()
-        dims = (1, 2, 3)
-        low = image.amin(dims, keepdim=True)
-        span = (image.amax(dims, keepdim=True) - low).clamp_min(1e-12)
-        # exp and log are vectorised where pow is not, and are fast away from zero
-        changed = (image - low).div_(span).clamp_min_(1e-6).log_().mul_(math.exp(self.gamma * gamma))
-        for axis, slope in enumerate(slopes, start=1):
-            ramp = torch.linspace(-1, 1, image.shape[-axis], device=image.device) * slope * self.shading
-            changed += ramp.view(-1, *[1] * (axis - 1))
-        changed.exp_().mul_(span).add_(low)
-        if self.noise * noise > 0:
-            level = changed[..., ::4, ::4].std(dims, correction=0, keepdim=True) * self.noise * noise
-            changed.addcmul_(unit_noise(changed, generator), level)
-        return changed
+        in_mm = np.array([[handed * cos, -sin], [handed * sin, cos]]) * (1 + self.zoom) ** zoom
+        return np.column_stack([in_mm * extent_mm / extent_mm[:, None], 2 * self.shift * np.array(offsets)])
 
 
-def warp(image: Tensor, target: Tensor, motion: Tensor, window: Window = WHOLE) -> tuple[Tensor, Tensor]:
-    """Resample each ``(H, W)`` plane of a ``(C, D, H, W)`` image and its ``(D, H, W)`` target alike.
+class Warped(WindowedSample):
+    """A ``(C, D, H, W)`` image and its ``(D, H, W)`` target, resampled alike in each ``plane``.
 
     ``motion`` is 2×3, from output to input positions, which run from -1 to 1 over the field of view.
-    Only ``window`` of the result is computed.
     """
-    size = torch.tensor(target.shape[1:])
-    down, across = _source_pixels(size, motion, window[1:])
-    # Only the box that the window comes from is read, which is little for a crop.
-    first = (down.amin(dim=0) + across.amin(dim=0)).floor().clamp(min=0).minimum(size - 1).long()
-    last = (down.amax(dim=0) + across.amax(dim=0)).ceil().clamp(min=0).minimum(size - 1).long()
-    box = (window[0], *map(slice, first.tolist(), (last + 1).tolist()))
-    image, target = image[:, *box].float(), target[box]
-    down, across, sides = (tensor.to(image.device) for tensor in (down - first, across, last + 1 - first))
-    pixels = (down[:, None] + across).clamp_(min=0).minimum(sides - 1)
 
-    # A CPU gives each batch entry to one thread, and grid_sample takes the last axis first.
-    planes = image.flatten(0, 1).unflatten(0, (math.gcd(image.shape[:2].numel(), torch.get_num_threads()), -1))
-    grid = ((2 * pixels + 1) / sides - 1).flip(-1).expand(len(planes), -1, -1, -1)
-    moved = F.grid_sample(planes, grid, padding_mode="border", align_corners=False)
-    rows, columns = pixels.round().long().unbind(-1)
-    return moved.view(len(image), -1, *rows.shape), target[:, rows, columns]
+    def __init__(
+        self, image: Tensor, target: Tensor, motion: NDArray[np.float64], plane: tuple[int, int] = (-2, -1)
+    ) -> None:
+        self.size, self.plane = target.shape, plane
+        self.image, self.target = image.movedim(plane, (-2, -1)), target.movedim(plane, (-2, -1))
+        size = np.array(self.target.shape[1:])
+        self.turn = motion[:, :2] * size[:, None] / size
+        self.origin = (motion @ [*(1 / size - 1), 1] * size + size - 1) / 2
+
+    def windows(self, windows: Windows) -> tuple[Tensor, Tensor]:
+        """Only the box that each window comes from is read, which is little for a crop."""
+        order, device = [*{-3, -2, -1} - {*self.plane}, *self.plane], self.image.device
+        (depth, *size), (stride, *steps) = ([own[axis] for axis in order] for own in (windows.size, windows.steps))
+        whole = np.array(self.target.shape[1:])
+        sides = np.minimum(np.abs(self.turn) @ (np.subtract(size, 1) * steps) // 1 + 3, whole).astype(int)
+        # With the starts on the CPU, the boxes are found there too.
+        facts = np.stack([*self.turn.T, self.origin, whole - sides])
+        per_row, per_column, origin, last_corner = upload(facts, windows.starts.device, torch.float32)
+        slices, *starts = (windows.starts[:, axis, None] for axis in order)
+        rows, columns = (
+            (start + torch.arange(0, length * step, step, device=start.device))[..., None]
+            for start, length, step in zip(starts, size, steps, strict=True)
+        )
+        down, across = rows * per_row + origin, columns * per_column
+        corners = (down.amin(dim=1) + across.amin(dim=1)).floor_().clamp_(min=0).minimum(last_corner)
+        boxes = Windows(torch.cat([slices, corners.long()], dim=1), (depth, *sides.tolist()), (stride, 1, 1))
+        image, target = boxes.cut(self.image).float(), boxes.cut(self.target)
+
+        lengths = upload(sides, device, torch.float32)
+        pixels = upload(down, device)[:, :, None] + upload(across, device)[:, None]
+        pixels = pixels.sub_(upload(corners, device)[:, None, None]).clamp_(min=0).minimum(lengths - 1)
+        # A CPU gives each batch entry to one thread, and grid_sample takes the last axis first.
+        shares = math.gcd(image.shape[1:3].numel(), torch.get_num_threads()) if len(image) == 1 else len(image)
+        grid = ((2 * pixels + 1) / lengths - 1).flip(-1).expand(shares, -1, -1, -1)
+        moved = F.grid_sample(image.reshape(shares, -1, *sides), grid, padding_mode="border", align_corners=False)
+        row, column = pixels.round_().long().flatten(1, 2).unbind(-1)
+        nearest = target.flatten(2).gather(2, column.add(row, alpha=sides[1])[:, None].expand(-1, depth, -1))
+        moved, nearest = moved.view(*image.shape[:3], *size), nearest.unflatten(2, size)
+        return moved.movedim((-2, -1), self.plane), nearest.movedim((-2, -1), self.plane)
 
 
-def _source_pixels(size: Tensor, motion: Tensor, window: Window) -> tuple[Tensor, Tensor]:
-    """``(rows, 2)`` and ``(columns, 2)`` of the window. A row's plus a column's is where that pixel comes from."""
-    down, across = (
-        (2 * torch.arange(n)[part, None] + 1) / n - 1 for n, part in zip(size.tolist(), window, strict=True)
-    )
-    per_row, per_column, shift = motion.T * size / 2
-    return down * per_row + shift + (size - 1) / 2, across * per_column
+class _Recontrasted(WindowedSample):
+    """Each window with a gamma, a shading along its last ``axes`` and a noise of its own."""
+
+    def __init__(
+        self, sample: WindowedSample, limits: RandomAugmentation, axes: int, generator: torch.Generator
+    ) -> None:
+        self.sample, self.size, self.limits, self.axes, self.generator = sample, sample.size, limits, axes, generator
+
+    def windows(self, windows: Windows) -> tuple[Tensor, Tensor]:
+        (image, classes), limits, dims = self.sample.windows(windows), self.limits, (2, 3, 4)
+        drawn = _symmetric((len(image), 2 + self.axes), self.generator).numpy().T
+        drawn *= np.array([limits.gamma, limits.noise, *[limits.shading] * self.axes])[:, None]
+        gamma, noise, *slopes = upload(drawn, image.device).view(len(drawn), -1, 1, 1, 1, 1)
+        low = image.amin(dims, keepdim=True)
+        span = (image.amax(dims, keepdim=True) - low).clamp_min_(1e-12)
+        # exp and log are vectorised where pow is not, and are fast away from zero
+        changed = (image - low).div_(span).clamp_min_(1e-6).log_().mul_(gamma.exp())
+        for axis, slope in enumerate(slopes, start=1):
+            changed += slope * torch.linspace(-1, 1, image.shape[-axis], device=image.device).view(
+                -1, *[1] * (axis - 1)
+            )
+        changed.exp_().mul_(span).add_(low)
+        if (drawn[1] > 0).any():
+            level = changed[..., ::4, ::4].std(dims, correction=0, keepdim=True) * noise.clamp(min=0)
+            changed.addcmul_(unit_noise(changed, self.generator), level)
+        return changed, classes
 
 
 def unit_noise(like: Tensor, generator: torch.Generator) -> Tensor:

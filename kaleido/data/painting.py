@@ -11,7 +11,8 @@ import torch
 from scipy.spatial.transform import Rotation
 from torch import Tensor
 
-from kaleido.core.batch import Window, WindowedSample
+from kaleido.core.batch import WindowedSample, Windows
+from kaleido.core.devices import upload
 from kaleido.core.errors import UsageError
 from kaleido.core.seeding import derive_seed, generator_for
 from kaleido.data.augmentation import unit_noise
@@ -134,17 +135,18 @@ class Painting(WindowedSample):
             return self.level.get(tissue, rng.uniform(0.03, 1)) * rng.lognormvariate(0, spread)
 
         rows = [(brightness(x), grain[x], TISSUES.index(x)) for x in source.tissues]
-        self._brightness, self._grain, tissues = self._upload(torch.tensor(rows).T.contiguous())
-        self._tissues, self._classes = tissues.byte(), self._upload(torch.tensor(source.classes, dtype=torch.uint8))
+        self._brightness, self._grain, tissues = upload(torch.tensor(rows).T.contiguous(), self.device)
+        self._tissues, self._classes = tissues.byte(), upload(source.classes, self.device, torch.uint8)
 
         generator = generator_for(seed, "fields")
         scales = torch.tensor([_draw_scales(rng, *limits) for limits in FIELDS.values()])
         jitter, phases = torch.rand(2, len(FIELDS), 3, WAVES, generator=generator)
         frequencies = (torch.arange(WAVES) + jitter) * (math.pi / WAVES) / scales[..., None]
-        self._waves = self._upload(torch.stack([frequencies, 2 * math.pi * phases]))
-        self._weights = self._upload(torch.randn(len(FIELDS), *[WAVES] * 3, generator=generator) * (2 / WAVES) ** 1.5)
+        self._waves = upload(torch.stack([frequencies, 2 * math.pi * phases]), self.device)
+        weights = torch.randn(len(FIELDS), *[WAVES] * 3, generator=generator) * (2 / WAVES) ** 1.5
+        self._weights = upload(weights, self.device)
 
-    def windows(self, windows: Sequence[Window]) -> tuple[Tensor, Tensor]:
+    def windows(self, windows: Windows) -> tuple[Tensor, Tensor]:
         with torch.autocast(self.device.type, enabled=False):
             image, classes = self._scan(windows)
             gain, offset = self._z_score
@@ -153,7 +155,8 @@ class Painting(WindowedSample):
     @cached_property
     def _z_score(self) -> tuple[Tensor, Tensor]:
         """As ``normalise_intensities`` would find it, from a sample of the field of view, and a little off."""
-        image, _ = self._scan([tuple(slice(length // 24, None, max(length // 12, 1)) for length in self.size)])
+        sample = tuple(slice(length // 24, None, max(length // 12, 1)) for length in self.size)
+        image, _ = self._scan(Windows.of([sample], self.size))
         above = image - image.min()
         tissue = (above >= AIR_LEVEL * above.square().sum() / above.sum().clamp(min=1e-9)).float()
         mean = (image * tissue).sum() / tissue.sum()
@@ -166,24 +169,22 @@ class Painting(WindowedSample):
         """The same numbers for every window. They are drawn on the CPU, so what an image lacks costs nothing."""
         return Random(derive_seed(self.seed, name))
 
-    def _upload(self, tensor: Tensor) -> Tensor:
-        return tensor.to(self.device, non_blocking=True)
-
-    def _scan(self, windows: Sequence[Window]) -> tuple[Tensor, Tensor]:
+    def _scan(self, windows: Windows) -> tuple[Tensor, Tensor]:
         """Magnitudes and classes ``(N, d, h, w)``: the tissues on the voxels' centres, as a scanner would see them."""
         rng, painter = self._stream("scanner"), self.painter
         (thick_axis,) = rng.choices(range(3), THICK_PLANES) if rng.random() < painter.thick else (None,)
         blur_mm = min(self.spacing) * rng.uniform(0.35, 1.3 if rng.random() < 0.3 else 0.7)
-        ranges = [[range(length)[part] for part, length in zip(window, self.size, strict=True)] for window in windows]
-        starts = self._upload(torch.tensor([[[axis.start, axis.step] for axis in own] for own in ranges]).float())
+        starts = upload(windows.starts, self.device)
         positions, mixers, inner = [], [], []
-        for axis, (own, length, mm) in enumerate(zip(ranges[0], self.size, self.spacing, strict=True)):
+        for axis, (count, step, length, mm) in enumerate(
+            zip(windows.size, windows.steps, self.size, self.spacing, strict=True)
+        ):
             gap = rng.uniform(min(1.3 * mm, painter.thickest_mm), painter.thickest_mm)
             first, width = gap * rng.random(), gap * rng.uniform(0.24, 0.36)
-            margin = round(0.8 * gap / (mm * own.step)) if axis == thick_axis else 0
-            steps = torch.arange(-margin, len(own) + margin, device=self.device)
-            positions.append((starts[:, axis, :1] + starts[:, axis, 1:] * steps - (length - 1) / 2) * mm)
-            inner.append(slice(margin, margin + len(own)))
+            margin = round(0.8 * gap / (mm * step)) if axis == thick_axis else 0
+            steps = torch.arange(-margin, count + margin, device=self.device)
+            positions.append((starts[:, axis, None] + step * steps - (length - 1) / 2) * mm)
+            inner.append(slice(margin, margin + count))
             wanted = positions[-1][:, inner[-1]]
             if axis == thick_axis:  # each slice averages its thickness, and preprocessing interpolates between slices
                 between = ((wanted - first) / gap).remainder(1)
@@ -194,7 +195,7 @@ class Painting(WindowedSample):
 
         field = self._fields(positions)
         voxels = self._anatomy(positions, field)
-        generator = generator_for(self.seed, repr(windows))
+        generator = generator_for(self.seed, repr(windows.slices() if windows.starts.is_cpu else windows.size))
         image = self._tissue_image(voxels, field, generator)
         image *= field("shading").mul_(rng.uniform(0, 0.35)).exp_()
         for axis, (position, length, mm) in enumerate(zip(positions, self.size, self.spacing, strict=True)):

@@ -67,6 +67,10 @@ def is_stack(geometry: Geometry) -> bool:
     return coarsest >= STACK_RATIO * middle
 
 
+def mostly_stacks(geometries: Sequence[Geometry]) -> bool:
+    return 2 * sum(map(is_stack, geometries)) > len(geometries)
+
+
 @dataclass(frozen=True)
 class Preprocessing:
     """Turns a scan into items of ``(D, H, W)`` for a network.
@@ -102,7 +106,7 @@ class Preprocessing:
     def oriented_for(self, geometries: Sequence[Geometry]) -> "Preprocessing":
         """If most of these scans are stacks, the steps that put their slices last and line them up with each other."""
         stacks = [geometry for geometry in geometries if is_stack(geometry)]
-        if self.cines or 2 * len(stacks) <= len(geometries):
+        if self.cines or not mostly_stacks(geometries):
             return self.native
         sample = stacks[:: -(-len(stacks) // LINED_UP)]
         starts = [self._along([self._slices_last(stack)]) for stack in sample]
@@ -322,13 +326,13 @@ def acquire_case(
 ) -> tuple[Tensor, Tensor]:
     """Turn a case's items into k-space and its mask. The draws depend on ``seed`` and ``case``."""
     generator = generator_for(seed, "acquire", case)
-    return acquire(items, acquisition, [acceleration] * len(items), generator, kind)
+    kspace, mask = acquire(items, acquisition, [acceleration] * len(items), generator, kind)
+    return kspace, mask.to(kspace.device)
 
 
 def acquire(
     items: Tensor, acquisition: Acquisition, rates: Sequence[float], generator: torch.Generator, kind: ScanKind
 ) -> tuple[Tensor, Tensor]:
-    """Of magnitudes ``(items, 1, D, H, W)``, or of what ``apply_coils`` gives."""
-    if items.shape[1] == 1:
-        return acquisition(items[:, 0], rates, generator, kind.encoded_axes)
-    return acquisition.undersample(torch.complex(items[:, ::2], items[:, 1::2]), rates, generator, kind.encoded_axes)
+    """Of magnitudes ``(items, 1, D, H, W)``, or of what ``apply_coils`` gives. The mask is on the CPU."""
+    images = items.float() if items.shape[1] == 1 else torch.complex(items[:, ::2], items[:, 1::2])
+    return acquisition.sample(images, rates, generator, kind.encoded_axes)

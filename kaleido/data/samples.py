@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.utils.data import Dataset
 
+from kaleido.core.batch import Frames, labelled_frames
 from kaleido.core.case import Case
 from kaleido.core.errors import DataError, no_such
 from kaleido.core.labels import IGNORE, LabelSet
@@ -65,12 +66,14 @@ class Items(NamedTuple):
 
     Attributes:
         acquired: For each, whether its channels are coil images. Those of the others are padded with zeros.
+        labelled: The frames that have labels, if they were noted before the target left the CPU.
     """
 
     image: Tensor
     target: Tensor
     ids: tuple[str, ...]
     acquired: tuple[bool, ...] = ()
+    labelled: Frames | None = None
 
 
 class TrainingItems(Dataset[Items]):
@@ -107,7 +110,7 @@ class TrainingItems(Dataset[Items]):
                 for whole, own in zip(size, own_classes.shape[1:], strict=True)
             ]
             if self.cines:  # or an unlabelled frame's border would be background
-                classes[own_classes[0].amin(dim=(1, 2)) == IGNORE] = IGNORE
+                classes[torch.from_numpy(~labelled_frames(own_classes)[0])] = IGNORE
             voxels[: own_voxels.shape[1], *place], classes[*place] = own_voxels[0], own_classes[0]
         return Items(image, target, tuple(x.ids[0] for x in samples), tuple(x.acquired[0] for x in samples))
 

@@ -8,9 +8,9 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.nn.utils import fuse_conv_bn_eval
 
-from kaleido.inference.precision import autocast, autocast_dtype, default_precision
+from kaleido.inference.precision import autocast, default_precision
 from kaleido.networks.any_size import best_class, map_logits, preview
-from kaleido.networks.blocks import NEGATIVE_SLOPE, ConvBlock, guard_thin_inputs
+from kaleido.networks.blocks import NEGATIVE_SLOPE, ConvBlock, convolve, guard_thin_inputs
 from kaleido.networks.foreign import release_heads
 from kaleido.networks.protocols import Reduce
 
@@ -56,10 +56,9 @@ class FastPath:
         return tuple(tensor.float() if tensor.dtype == torch.float16 else tensor for tensor in moved)
 
 
-def prepare_for_training(network: nn.Module, device: torch.device, precision: str) -> None:
-    """Lay out ``network``'s weights, in place, as training at ``precision`` is fastest. Its state keeps its keys."""
-    if autocast_dtype(precision) is not None:
-        _use_channels_last(network)
+def prepare_for_training(network: nn.Module, device: torch.device) -> None:
+    """Lay out ``network``'s weights, in place, as training is fastest. Its state keeps its keys."""
+    _use_channels_last(network)
     if device.type == "cpu":
         guard_thin_inputs(network)
 
@@ -85,4 +84,4 @@ class _FoldedBlock(nn.Module):
         self.conv = fuse_conv_bn_eval(block.conv, block.norm)
 
     def forward(self, features: Tensor) -> Tensor:
-        return F.leaky_relu(self.conv(features), NEGATIVE_SLOPE, inplace=True)
+        return F.leaky_relu(convolve(self.conv, features), NEGATIVE_SLOPE, inplace=True)

@@ -7,10 +7,30 @@ from einops import rearrange
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from kaleido.networks.blocks import suits_onednn
+
 Layer = Callable[[Tensor], Tensor]
 """Maps queries ``(B, n, width)`` to ``(B, n, width)``, each independently of the others."""
 
 MAX_UNFUSED_KEYS = 2**17
+FEWEST_ONEDNN_ROWS = 1024
+
+
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """``F.linear`` of ``(B, n, inputs)``. With a first axis ``B``, each sample has its own weight and bias."""
+    if not torch.is_grad_enabled() and suits_onednn(x) and len(x) == 1 and x.shape[1] >= FEWEST_ONEDNN_ROWS:
+        # On AMD's processors oneDNN multiplies a fifth faster than MKL, and PyTorch offers it for convolutions only.
+        kernel, shift = weight.reshape(*weight.shape[-2:], 1, 1), None if bias is None else bias.flatten()
+        output = torch.mkldnn_convolution(x[:, None].permute(0, 3, 1, 2), kernel, shift, (0, 0), (1, 1), (1, 1), 1)
+        return output[:, :, 0].mT
+    if weight.ndim == 2:
+        return F.linear(x, weight, bias)
+    return x @ weight.mT if bias is None else torch.baddbmm(bias[:, None], x, weight.mT)
+
+
+class Linear(nn.Linear):
+    def forward(self, x: Tensor) -> Tensor:
+        return linear(x, self.weight, self.bias)
 
 
 class Attention(nn.Module):
@@ -23,7 +43,7 @@ class Attention(nn.Module):
     def __init__(self, width: int, heads: int) -> None:
         super().__init__()
         self.width, self.heads = width, heads
-        self.query, self.key, self.value, self.out = (nn.Linear(width, width) for _ in range(4))
+        self.query, self.key, self.value, self.out = (Linear(width, width) for _ in range(4))
         for projection in (self.query, self.key, self.value):
             nn.init.xavier_uniform_(projection.weight, gain=0.5**0.5)  # as nn.MultiheadAttention's stacked matrix
         for projection in (self.query, self.key, self.value, self.out):
@@ -71,9 +91,9 @@ class Attention(nn.Module):
 
     def _projecting_context(self, context: Tensor) -> Layer:
         keys = self.key(context) * self.width**-0.5
-        weights, offsets = (keys @ self.query.weight).mT.contiguous(), (keys @ self.query.bias)[:, None]
-        values = self.out(self.value(context))
-        return lambda x: torch.baddbmm(offsets, x, weights).softmax(dim=-1) @ values
+        weights, offsets = (keys @ self.query.weight).mT.contiguous().mT, keys @ self.query.bias
+        values = self.out(self.value(context)).mT
+        return lambda x: linear(linear(x, weights, offsets).softmax(dim=-1), values)
 
 
 def _weighted_means(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None, scale: float) -> Tensor:
@@ -103,7 +123,7 @@ class _Block(nn.Module):
         super().__init__()
         self.attention = Attention(width, heads)
         self.attention_norm = LayerNorm(width)
-        self.feed_forward = nn.Sequential(nn.Linear(width, width), nn.ReLU(), nn.Linear(width, width))
+        self.feed_forward = nn.Sequential(Linear(width, width), nn.ReLU(), Linear(width, width))
         self.feed_forward_norm = LayerNorm(width)
 
 

@@ -1,13 +1,16 @@
 """The convolution block and the padding that the networks share."""
 
 from collections.abc import Sequence
-from typing import Literal
+from contextlib import nullcontext
+from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 NEGATIVE_SLOPE = 0.1
+FALLBACK_ROWS = 20480
+"""PyTorch spares oneDNN a float32 batch of one with no more rows than this, over all channels."""
 
 
 class ConvBlock(nn.Module):
@@ -23,12 +26,38 @@ class ConvBlock(nn.Module):
         guard_thin_inputs(self.conv)
 
     def forward(self, features: Tensor) -> Tensor:
-        features, norm = self.conv(features), self.norm
+        features, norm = convolve(self.conv, features), self.norm
         if features.numel() == features.shape[1]:  # a lone voxel has no variance of its own
             features = F.batch_norm(features, norm.running_mean, norm.running_var, norm.weight, norm.bias, eps=norm.eps)
         else:
             features = norm(features)
         return F.leaky_relu(features, NEGATIVE_SLOPE, inplace=True)
+
+
+def suits_onednn(features: Tensor) -> bool:
+    """Whether these are computed in float32 on a CPU, in a PyTorch that has oneDNN, and are not being exported."""
+    in_float32 = features.is_cpu and features.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
+    return in_float32 and torch.backends.mkldnn.is_available() and not torch.compiler.is_compiling()
+
+
+def convolve(layer: nn.Conv2d | nn.Conv3d, features: Tensor) -> Tensor:
+    """``layer(features)``, by oneDNN where PyTorch would take its own kernels, which are up to 30 times slower."""
+    is_lone_volume = suits_onednn(features) and features.ndim == 5 and len(features) == 1
+    output: Tensor
+    if not (is_lone_volume and features.shape[:4].numel() <= FALLBACK_ROWS):
+        output = layer(features)
+    elif not (torch.is_grad_enabled() and features.requires_grad):
+        arguments: Any = layer.weight, layer.bias, layer.padding, layer.stride, layer.dilation, layer.groups
+        output = torch.mkldnn_convolution(features, *arguments)
+    else:  # the backward pass chooses anew, and only oneDNN's own layout binds it
+        output = layer(features.to_mkldnn()).to_dense().contiguous(memory_format=torch.channels_last_3d)
+    return output
+
+
+def doubled(features: Tensor) -> Tensor:
+    """Each voxel twice along every spatial axis, in its own precision, which CUDA's autocast would raise to float32."""
+    with torch.autocast("cuda", enabled=False) if features.is_cuda else nullcontext():
+        return F.interpolate(features, scale_factor=2)
 
 
 def pad_to_multiple(tensor: Tensor, multiples: Sequence[int], value: float = 0) -> Tensor:
@@ -41,6 +70,9 @@ def pad_to_multiple(tensor: Tensor, multiples: Sequence[int], value: float = 0) 
 
 def crop_to(tensor: Tensor, sizes: Sequence[int]) -> Tensor:
     """Keep the start of each of the last ``len(sizes)`` axes, which undoes ``pad_to_multiple``."""
+    excess = [length - size for length, size in zip(tensor.shape[-len(sizes) :], sizes, strict=True)]
+    if tensor.requires_grad and any(count > 0 for count in excess):  # a slice's gradient would lose the layout
+        return F.pad(tensor, [side for count in reversed(excess) for side in (0, -max(count, 0))])
     whole = [slice(None)] * (tensor.ndim - len(sizes))
     return tensor[(*whole, *(slice(size) for size in sizes))]
 

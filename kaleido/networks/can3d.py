@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from kaleido.core.errors import UsageError
-from kaleido.networks.blocks import ConvBlock, crop_to
+from kaleido.networks.blocks import ConvBlock, crop_to, doubled
 
 WIDTHS = (16, 32, 64)
 DILATIONS = (2, 4, 8, 1)
@@ -111,7 +111,7 @@ class CAN3D(nn.Module):
             features = self.decoder[index](features)
             if skips:  # another block follows
                 features = F.dropout(features, self.dropout, self.training)
-            logits = self.heads[index](features) + crop_to(F.interpolate(logits, scale_factor=2), size)
+            logits = self.heads[index](features) + crop_to(doubled(logits), size)
         return features, logits
 
 

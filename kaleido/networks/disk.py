@@ -4,13 +4,15 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
+import numpy as np
 import torch
 from einops import rearrange
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from kaleido.core.batch import Batch
-from kaleido.core.errors import DataError, UsageError
+from kaleido.core.batch import Batch, Frames, padded_frames
+from kaleido.core.devices import upload
+from kaleido.core.errors import UsageError
 from kaleido.core.labels import IGNORE
 from kaleido.networks.attention import Layer, LayerNorm, PostNormBlock, PreNormBlock
 from kaleido.networks.protocols import Reduce, StepLoss
@@ -57,12 +59,12 @@ class Lines(NamedTuple):
     shape: tuple[int, int, int]
 
     @classmethod
-    def acquired(cls, kspace: Tensor, mask: Tensor) -> "Lines":
-        """Gather the lines of ``(B, T, H, W)`` that a ``(B, T, H)`` mask keeps."""
+    def acquired(cls, kspace: Tensor, mask: Tensor, most: int | None = None) -> "Lines":
+        """Gather the lines of ``(B, T, H, W)`` that a ``(B, T, H)`` mask keeps. ``most`` is ``N``, if it is known."""
         _, frames, height, width = kspace.shape
         mask = mask.flatten(1)
-        order = mask.argsort(dim=1, descending=True, stable=True)[:, : int(mask.sum(dim=1).max())]
-        samples = kspace.flatten(1, 2)[torch.arange(len(mask))[:, None], order]
+        order = mask.argsort(dim=1, descending=True, stable=True)[:, : most or int(mask.sum(dim=1).max())]
+        samples = kspace.flatten(1, 2)[torch.arange(len(mask), device=mask.device)[:, None], order]
         return cls(samples, order // height, order % height, mask.gather(1, order), (frames, height, width))
 
     def of(self, cines: Tensor) -> "Lines":
@@ -102,7 +104,9 @@ class SampleTokens(nn.Module):
         position = torch.stack([lines.frame.to(values) / frames, lines.line.to(values) / height], dim=-1)
         tokens = pad_to(positional_encoding(values), SAMPLE_TOKEN_WIDTH)
         tokens[..., :18] += positional_encoding(position)[:, :, None]
-        tokens[..., 18:27] += positional_encoding(torch.arange(width).to(values)[:, None] / width)
+        tokens[..., 18:27] += positional_encoding(
+            torch.arange(width, dtype=values.dtype, device=values.device)[:, None] / width
+        )
         return tokens.flatten(1, 2)
 
     def embed(self, features: Tensor) -> Tensor:
@@ -154,7 +158,9 @@ class LineTokens(nn.Module):
 def _waves(samples: Tensor, frequency: Tensor) -> Tensor:
     """The real part of what each line adds to a coarse image, flattened. Lines too fine for that image add nothing."""
     along = ifft(_compress(_central(samples, WAVE_SIZE)), (-1,))
-    angle = 2 * math.pi * frequency[..., None] * (centred(WAVE_SIZE) / WAVE_SIZE).to(frequency)
+    angle = (
+        2 * math.pi * frequency[..., None] * upload(centred(WAVE_SIZE) / WAVE_SIZE, frequency.device, frequency.dtype)
+    )
     across = torch.complex(angle.cos(), angle.sin()) * (frequency.abs() < WAVE_SIZE / 2)[..., None]
     return (across[..., :, None] * along[..., None, :]).real.flatten(-2)
 
@@ -242,52 +248,56 @@ class DiSK(nn.Module):
 
     def map_logits(self, inputs: tuple[Tensor, ...], reduce: Reduce, frames: Sequence[int] | None = None) -> Tensor:
         """See ``PredictsInPieces``. Only ``frames`` are decoded."""
-        lines = self._lines(*inputs)
+        lines = self._lines(inputs[0], inputs[1])
         every = range(lines.shape[0])
-        pieces = self._logits_of_frames(lines, every if frames is None else [every[frame] for frame in frames])
-        reduced = torch.cat([reduce(logits.mT) for logits in pieces], dim=2)
+        wanted = every if frames is None else [every[frame] for frame in frames]
+        # A CPU is faster with one cine's weights at a time.
+        groups = map(lines.of, torch.arange(len(inputs[0]))[:, None]) if inputs[0].is_cpu else [lines]
+        reduced = torch.cat(
+            [torch.cat([reduce(logits.mT) for logits in self._logits_of_frames(own, wanted)], dim=2) for own in groups]
+        )
         return reduced.view(*reduced.shape[:2], -1, *lines.shape[1:])
 
     def training_loss(self, batch: Batch, loss: StepLoss, progress: float = 0.0) -> Tensor:
         """See ``ComputesLoss``. A voxel-wise loss gets sampled voxels, and any other the labelled frames whole."""
         if loss.voxelwise:
-            return loss(*self.sampled_logits(batch.inputs, batch.target, batch.generator))
-        frames = (batch.target != IGNORE).flatten(2).any(dim=2).any(dim=0).nonzero()[:, 0].tolist() or [0]
+            return loss(*self.sampled_logits(batch))
+        frames = np.flatnonzero(batch.labelled_frames().any(axis=0)).tolist()
         return loss(self.map_logits(batch.inputs, lambda logits: logits, frames), batch.target[:, frames])
 
-    def sampled_logits(
-        self, inputs: tuple[Tensor, ...], target: Tensor, generator: torch.Generator
-    ) -> tuple[Tensor, Tensor]:
+    def sampled_logits(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """Logits ``(N, classes, 1, 1, n)`` and targets ``(N, 1, 1, n)`` of labelled voxels.
 
         Sampled queries give a row for each cine, or for each frame drawn when frames are encoded apart.
-        With ``queries=None``, one row holds every labelled voxel of the batch.
+        With ``queries=None``, one row holds every labelled frame of the batch, and may hold ``IGNORE``.
         """
-        lines, count = self._lines(*inputs), self.queries
+        (kspace, mask), target, generator, count = batch.inputs, batch.target, batch.generator, self.queries
+        lines, labelled = self._lines(kspace, mask, batch.lines), batch.labelled_frames()
         if self._encodes_each_frame:
-            cines, frames = sample_labelled_frames(target, FRAMES_PER_STEP if count else target.shape[1], generator)
-            lines, target = lines.nearest_to(cines, frames), target[cines, frames]
-            count = count and -(-count // FRAMES_PER_STEP)
+            drawn = sample_labelled_frames(labelled, FRAMES_PER_STEP if count else target.shape[1], generator)
+            cines, frames = upload(np.stack(drawn.nonzero()), target.device)
+            lines, target = lines.nearest_to(cines, frames), target[cines, frames][:, None]
+            labelled, count = np.ones((len(cines), 1), bool), count and -(-count // FRAMES_PER_STEP)
         else:
-            cines = (target.flatten(1).amin(dim=1) != IGNORE).nonzero()[:, 0]
-            lines, target = lines.of(cines), target[cines]
-        if not len(cines):
-            raise DataError("No voxel of this batch has a label. Train on cines with at least one labelled frame.")
+            rows = np.flatnonzero(labelled.any(axis=1))
+            cines = upload(rows, target.device)
+            lines, target, labelled = lines.of(cines), target[cines], labelled[rows]
 
         if count:
             voxels = sample_labelled_voxels(target, count, generator)
         else:
-            labelled = target.flatten(1) != IGNORE
-            voxels = labelled.argsort(dim=1, descending=True, stable=True)[:, : int(labelled.sum(dim=1).max())]
+            area = target[0, 0].numel()
+            first_voxels = upload(padded_frames(labelled)[0] * area, target.device)
+            voxels = (first_voxels[..., None] + torch.arange(area, device=target.device)).flatten(1)
         classes = target.flatten(1).gather(1, voxels)
 
         coordinates = self._coordinates(voxels, lines)
         noise = torch.randn(coordinates.shape, generator=generator, device=generator.device)
-        coordinates += self.coordinate_noise * noise.to(coordinates)
+        coordinates += self.coordinate_noise * upload(noise, coordinates.device, coordinates.dtype)
         decoder = self._encode(*self.tokeniser(lines))
         logits = torch.cat([self._decode(decoder, part) for part in coordinates.split(_chunk(lines), dim=1)], dim=1)
         if not count:
-            logits, classes = logits[classes != IGNORE][None], classes[classes != IGNORE][None]
+            logits, classes = logits.flatten(0, 1)[None], classes.flatten()[None]
         return rearrange(logits, "b n k -> b k 1 1 n"), classes[:, None, None]
 
     def real_inputs(self, kspace: Tensor, mask: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
@@ -312,9 +322,9 @@ class DiSK(nn.Module):
         """Line tokens count time from the frame being segmented, so a few labelled frames teach all of them."""
         return self.tokens == "lines" and self.encoded_axes == 2
 
-    def _lines(self, kspace: Tensor, mask: Tensor) -> Lines:
+    def _lines(self, kspace: Tensor, mask: Tensor, most: int | None = None) -> Lines:
         combined = combine_coils(normalise(kspace, mask), mask, self.encoded_axes)
-        return Lines.acquired(combined.to(self.initial_latents.dtype.to_complex()), mask)
+        return Lines.acquired(combined.to(self.initial_latents.dtype.to_complex()), mask, most)
 
     def _encode(self, tokens: Tensor, present: Tensor | None) -> list[Layer]:
         """The decoder's blocks, each bound to the latents after its pair of encoder blocks."""
@@ -347,7 +357,7 @@ class DiSK(nn.Module):
     def _logits_in_chunks(self, lines: Lines, frames: Sequence[int]) -> Iterator[Tensor]:
         decoder, chunk, device = self._encode(*self.tokeniser(lines)), _chunk(lines), lines.samples.device
         area = lines.shape[1] * lines.shape[2]
-        first_voxels, total = torch.tensor(frames, device=device) * area, len(frames) * area
+        first_voxels, total = upload(list(frames), device) * area, len(frames) * area
         for start in range(0, total, chunk):
             run = torch.arange(start, min(start + chunk, total), device=device)
             coordinates = self._coordinates(first_voxels[run // area] + run % area, lines)
@@ -356,8 +366,9 @@ class DiSK(nn.Module):
     @staticmethod
     def _coordinates(voxels: Tensor, lines: Lines) -> Tensor:
         """Index over size along each axis, ``(..., 3)``, in the k-space's own precision."""
-        index = torch.stack(torch.unravel_index(voxels, lines.shape), dim=-1)
-        return index / lines.samples.real.new_tensor(lines.shape)
+        _, height, width = lines.shape
+        index = torch.stack([voxels // (height * width), voxels // width % height, voxels % width], dim=-1)
+        return index / upload(lines.shape, voxels.device, lines.samples.real.dtype)
 
 
 def _chunk(lines: Lines) -> int:
@@ -380,18 +391,15 @@ def sample_labelled_voxels(target: Tensor, count: int, generator: torch.Generato
     per_row = labelled.sum(dim=-1, dtype=torch.int16)
     row_ends = per_row.cumsum(dim=1)
     draws = torch.rand(len(target), count, generator=generator, device=generator.device, dtype=torch.float64)
-    ranks = (draws.to(target.device) * row_ends[:, -1:]).long()
-    rows = torch.searchsorted(row_ends, ranks, right=True)
+    ranks = (upload(draws, target.device) * row_ends[:, -1:]).long()
+    rows = torch.searchsorted(row_ends, ranks, right=True).clamp_(max=labelled.shape[1] - 1)
     ranks_in_row = ranks - (row_ends - per_row).gather(1, rows)
-    counted = labelled[torch.arange(len(target))[:, None], rows].cumsum(dim=-1, dtype=torch.int16)
+    counted = labelled[torch.arange(len(target), device=rows.device)[:, None], rows].cumsum(dim=-1, dtype=torch.int16)
     columns = torch.searchsorted(counted, ranks_in_row[..., None].short(), right=True)[..., 0]
-    return rows * target.shape[-1] + columns
+    return rows * target.shape[-1] + columns.clamp_(max=target.shape[-1] - 1)  # the last voxel, if none is labelled
 
 
-def sample_labelled_frames(target: Tensor, count: int, generator: torch.Generator) -> tuple[Tensor, Tensor]:
-    """Draw up to ``count`` different labelled frames from each of ``(B, T, H, W)``, as cine and frame indices."""
-    labelled = (target != IGNORE).flatten(2).any(dim=-1)
-    draws = torch.rand(labelled.shape, generator=generator, device=generator.device).to(target.device)
-    ranks = (draws + labelled).argsort(dim=1, descending=True).argsort(dim=1)
-    cines, frames = (labelled & (ranks < count)).nonzero(as_tuple=True)
-    return cines, frames
+def sample_labelled_frames(labelled: Frames, count: int, generator: torch.Generator) -> Frames:
+    """Draw up to ``count`` of each cine's ``labelled`` frames."""
+    ranks = (-torch.rand(labelled.shape, generator=generator).numpy() - labelled).argsort(axis=1).argsort(axis=1)
+    return np.asarray(labelled & (ranks < count))

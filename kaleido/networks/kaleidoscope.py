@@ -72,7 +72,7 @@ class Kaleidoscope(nn.Module):
             image, target = self._split(batch.inputs[0]), self._split(batch.target[:, None], IGNORE)[:, 0]
         else:
             drawn = (torch.randperm(len(views), generator=batch.generator)[: self.train_views] for _ in batch.samples)
-            image, target, _ = batch.patches([[views[index] for index in own.tolist()] for own in drawn])
+            image, target = batch.patches([[views[index] for index in own.tolist()] for own in drawn])
         return training_loss(self.network, Batch.of((image,), target, batch.generator), loss, progress)
 
     @staticmethod

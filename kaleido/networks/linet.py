@@ -7,11 +7,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from kaleido.core.batch import Batch
+from kaleido.core.batch import Batch, at_frames
 from kaleido.core.errors import UsageError
 from kaleido.networks.blocks import ConvBlock, crop_to
 from kaleido.networks.protocols import StepLoss
-from kaleido.networks.unet2d import FrameImages, FrameNetwork, check_widths, labelled_frames, two_blocks
+from kaleido.networks.unet2d import FrameImages, FrameNetwork, check_widths, two_blocks
 from kaleido.networks.zero_filled import zero_filled_frames
 
 
@@ -62,8 +62,8 @@ class LINet(FrameNetwork):
                 part.train(first_stage).requires_grad_(first_stage)
             self.image_encoder.requires_grad_(not first_stage)
 
-        labelled = labelled_frames(target)
-        classes = target[labelled][:, None]
+        labelled = batch.labelled_frames()
+        classes = at_frames(target, labelled)[:, None]
         one_hot = classes == torch.arange(self.num_classes, device=classes.device)[:, None, None]
         true_code = self.label_encoder(one_hot.float())
         code = true_code if first_stage else self.image_encoder(self.images_at(inputs, labelled))

@@ -4,11 +4,13 @@ from collections.abc import Mapping, Sequence
 from math import prod
 from typing import Any
 
+import numpy as np
 import torch
 from einops import rearrange
 from torch import Tensor, nn
 
-from kaleido.core.batch import Batch, Window
+from kaleido.core.batch import Batch, Windows
+from kaleido.core.devices import WEIGHT_UNIT, draw_by_weight, upload
 from kaleido.core.errors import UsageError
 from kaleido.core.labels import IGNORE
 from kaleido.networks.any_size import select_frames, voxels_at_once
@@ -109,8 +111,8 @@ class Context(nn.Module):
         self.overview = tuple(slice(None, None, step) for step in steps)
         self.cell = [2 * step for step in steps]
 
-    def forward(self, overview: Tensor, crops: Sequence[Window] = ()) -> tuple[Tensor, Tensor]:
-        """Features on the overview's grid, of each of the ``crops`` if given, and logits for every cell."""
+    def forward(self, overview: Tensor, crops: Sequence[Windows] = ()) -> tuple[Tensor, Tensor]:
+        """Features on the overview's grid, of each sample's ``crops`` if given, and logits for every cell."""
         features, logits = self.network.features_and_logits(stack_views(overview, (2, 2, 2)).flatten(1, 2))
         features = features + self.feedback(logits.softmax(dim=1))
         return self.join(features_under(features, self.cell, crops) if crops else features), logits
@@ -202,15 +204,13 @@ class StackedKAN3D(nn.Module):
         """See ``ComputesLoss``. The context has a loss of its own, so that it learns from the whole volume."""
         if self.context is None or self.train_crops is None:
             return self.detail.loss(self._maps(batch.inputs[0]), batch.target, loss)
-        overviews = batch.patches([[self.context.overview]] * len(batch))
-        cells = overviews.target[:, ::2, ::2, ::2]
+        overviews, classes = batch.patches([[self.context.overview]] * len(batch))
+        cells = classes[:, ::2, ::2, ::2]
         structures = cells.masked_fill((cells >= self.num_classes) & (cells != IGNORE), 0)
-        sizes = self.context.cell, batch.size, self.crop_size, self.train_crops
-        crops = batch.patches([draw_crops(classes, *sizes, batch.generator) for classes in structures])
-        context, cell_logits = self.context(overviews.image, crops.windows)
-        return (
-            self.detail.loss(self.detail(crops.image, context), crops.target, loss) + loss.auxiliary(cell_logits, cells)
-        ) / 2
+        crops = draw_crops(structures, self.context.cell, batch.size, self.crop_size, self.train_crops, batch.generator)
+        image, target = batch.patches(crops)
+        context, cell_logits = self.context(overviews, crops)
+        return (self.detail.loss(self.detail(image, context), target, loss) + loss.auxiliary(cell_logits, cells)) / 2
 
     @staticmethod
     def sized(arguments: Mapping[str, Any], budget: Budget) -> Sizing:
@@ -241,33 +241,34 @@ def draw_crops(
     crop_size: Sequence[int],
     count: int,
     generator: torch.Generator,
-) -> list[Window]:
-    """``count`` crops of a volume of ``size``, centred as often on a small structure as on a large one.
+) -> list[Windows]:
+    """``count`` crops of each volume of ``size``, centred as often on a small structure as on a large one.
 
-    ``classes`` has one class for each cell of ``cell`` voxels. Crops grow by less than a cell, so that the last one
-    ends with the volume, and are cut to an axis that is shorter.
+    ``classes`` is ``(B, d, h, w)``, with one class for each cell of ``cell`` voxels. Crops grow by less than a cell, so
+    that the last one ends with the volume, and are cut to an axis that is shorter.
     """
-    flat = classes.flatten().cpu().long()
-    cells_of_class = flat.bincount(minlength=IGNORE + 1)
-    shares = torch.full((IGNORE + 1,), (1 - BACKGROUND_SHARE) / max(int(cells_of_class[1:IGNORE].count_nonzero()), 1))
-    shares[0], shares[IGNORE] = BACKGROUND_SHARE, 1e-9  # never zero, since a volume may have nothing else
-    drawn = torch.multinomial((shares / cells_of_class)[flat], count, replacement=True, generator=generator)
-    centres = torch.stack(torch.unravel_index(drawn, classes.shape), dim=1)
-    step, whole = torch.tensor(cell), torch.tensor(size)
-    wanted = torch.tensor(crop_size)
-    sides = (wanted + (whole - wanted) % step).minimum(whole)
-    offsets = (torch.rand(count, 3, generator=generator) * sides / step).long()  # the cell lies anywhere in its crop
-    starts = (centres - offsets).clamp(torch.zeros_like(step), (whole - sides) // step) * step
-    return [tuple(map(slice, start.tolist(), (start + sides).tolist())) for start in starts]
+    flat, device = classes.flatten(1).long(), classes.device
+    cells_of_class = flat.new_zeros(len(flat), IGNORE + 1).scatter_add_(1, flat, torch.ones_like(flat))
+    structures = cells_of_class[:, 1:IGNORE].count_nonzero(dim=1).clamp(min=1)
+    weights = ((1 - BACKGROUND_SHARE) / structures[:, None] / cells_of_class).gather(1, flat)
+    weights = weights.where(flat != 0, BACKGROUND_SHARE / cells_of_class[:, :1])
+    drawn = draw_by_weight(weights.masked_fill_(flat == IGNORE, 1 / WEIGHT_UNIT), count, generator)  # it may be all
+
+    sides = np.minimum(crop_size + np.subtract(size, crop_size) % cell, size)
+    _, *grid = classes.shape
+    facts = [grid[1] * grid[2], grid[2], 1], grid, cell, (size - sides) // cell
+    strides, lengths, step, last = upload(np.array(facts), device)
+    offsets = torch.rand(*drawn.shape, 3, generator=generator).numpy() * sides // cell  # the cell lies anywhere in it
+    firsts = (drawn[..., None] // strides % lengths - upload(offsets, device, torch.int64)).clamp_(min=0).minimum(last)
+    return [Windows(starts, tuple(sides.tolist())) for starts in firsts * step]
 
 
-def features_under(features: Tensor, cell: Sequence[int], crops: Sequence[Window]) -> Tensor:
-    """The cells of ``(B, C, d, h, w)`` under each crop. The first sample's crops come first, and all have as many."""
-    device = features.device
-    starts = torch.tensor([[axis.start // step for axis, step in zip(crop, cell, strict=True)] for crop in crops])
-    lengths = [-((axis.start - axis.stop) // step) for axis, step in zip(crops[0], cell, strict=True)]
-    offsets = torch.meshgrid(*(torch.arange(length) for length in lengths), indexing="ij")
-    cells = [(first.view(-1, 1, 1, 1) + offset).to(device) for first, offset in zip(starts.T, offsets, strict=True)]
-    samples = torch.arange(len(features), device=device).repeat_interleave(len(crops) // len(features))
+def features_under(features: Tensor, cell: Sequence[int], crops: Sequence[Windows]) -> Tensor:
+    """The cells of ``(B, C, d, h, w)`` under each sample's crops. All samples have as many."""
+    device, starts = features.device, torch.stack([own.starts for own in crops])[..., None, None, None]
+    lengths = [-(-side // step) for side, step in zip(crops[0].size, cell, strict=True)]
+    offsets = torch.meshgrid(*(torch.arange(length, device=device) for length in lengths), indexing="ij")
+    cells = [starts[:, :, axis] // step + offsets[axis] for axis, step in enumerate(cell)]
+    samples = torch.arange(len(features), device=device).view(-1, 1, 1, 1, 1)
     # One gather, since the gradient of each slice would be a whole volume of zeros.
-    return features.movedim(1, -1)[samples.view(-1, 1, 1, 1), *cells].movedim(-1, 1)
+    return features.movedim(1, -1)[samples, *cells].flatten(0, 1).movedim(-1, 1)

@@ -8,10 +8,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from kaleido.core.batch import Batch
+from kaleido.core.batch import Batch, Frames, at_frames, padded_frames
+from kaleido.core.devices import upload
 from kaleido.core.errors import UsageError
-from kaleido.core.labels import IGNORE
-from kaleido.networks.blocks import ConvBlock, crop_to
+from kaleido.networks.blocks import ConvBlock, crop_to, doubled
 from kaleido.networks.protocols import Reduce, StepLoss
 
 CPU_PIXELS = 2**16
@@ -53,7 +53,7 @@ class UNet2d(nn.Module):
         """The output ``(N, out_channels, *size)``, from the features of each level on the way down."""
         features = skips[-1]
         for narrow, up, skip in zip(self.narrow, self.up, reversed(skips[:-1]), strict=True):
-            features = up(skip + crop_to(F.interpolate(narrow(features), scale_factor=2), skip.shape[2:]))
+            features = up(skip + crop_to(doubled(narrow(features)), skip.shape[2:]))
         return crop_to(F.pixel_shuffle(self.head(features), self.stride), size)
 
 
@@ -103,13 +103,14 @@ class FrameNetwork(nn.Module, ABC):
 
     def training_loss(self, batch: Batch, loss: StepLoss, progress: float = 0.0) -> Tensor:
         """See ``ComputesLoss``. Each labelled frame is a sample ``(classes, 1, H, W)`` to the loss."""
-        labelled = labelled_frames(batch.target)
-        return loss(self.segment(self.images_at(batch.inputs, labelled))[:, :, None], batch.target[labelled][:, None])
+        labelled = batch.labelled_frames()
+        logits = self.segment(self.images_at(batch.inputs, labelled))
+        return loss(logits[:, :, None], at_frames(batch.target, labelled)[:, None])
 
-    def images_at(self, inputs: tuple[Tensor, ...], chosen: Tensor) -> Tensor:
-        """The images ``(N, channels, H, W)`` of the frames that are true in ``chosen``, which is ``(B, T)``."""
-        frames = chosen.byte().argsort(dim=1, descending=True, stable=True)[:, : int(chosen.sum(1).max())]
-        images = self.frame_images(*inputs)(frames)[chosen.gather(1, frames)]
+    def images_at(self, inputs: tuple[Tensor, ...], chosen: Frames) -> Tensor:
+        """The images ``(N, channels, H, W)`` of the ``chosen`` frames."""
+        frames, wanted = padded_frames(chosen)
+        images = at_frames(self.frame_images(*inputs)(upload(frames, inputs[0].device)), wanted)
         return images.contiguous(memory_format=torch.channels_last)
 
     def _logits_in_chunks(self, kspace: Tensor, mask: Tensor, frames: Sequence[int] | None) -> Iterator[Tensor]:
@@ -125,10 +126,3 @@ class FrameNetwork(nn.Module, ABC):
         for chunk in wanted.split(step):
             images = images_of(chunk.expand(batch, -1)).flatten(0, 1)
             yield self.segment(images.contiguous(memory_format=torch.channels_last)).unflatten(0, (batch, -1))
-
-
-def labelled_frames(target: Tensor) -> Tensor:
-    """Which frames of ``(B, T, H, W)`` classes to train on. With no label at all, one frame keeps the step whole."""
-    labelled = target.flatten(2).amin(2) != IGNORE
-    labelled[0, 0] |= ~labelled.any()
-    return labelled

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from kaleido.core.devices import upload
 from kaleido.core.errors import UsageError
 from kaleido.physics.coils import simulate_sensitivities
 from kaleido.physics.fourier import centred, fft, phase_ramp, spatial_dims
@@ -56,34 +57,28 @@ class Acquisition:
                 "Give (batch, frame, line, readout) images and one acceleration for each, "
                 f"not {tuple(image.shape)} and {len(accelerations)}."
             )
-        image = image.float()
-        mask = self._masks(image, accelerations, generator, encoded_axes)
-        return self._sample(image[:, None], self._field(image, generator, encoded_axes), mask, generator, encoded_axes)
+        kspace, mask = self.sample(image.float()[:, None], accelerations, generator, encoded_axes)
+        return kspace, upload(mask, image.device)
 
-    def undersample(
-        self, coil_images: Tensor, accelerations: Sequence[float], generator: torch.Generator, encoded_axes: int = 2
+    def sample(
+        self, images: Tensor, accelerations: Sequence[float], generator: torch.Generator, encoded_axes: int = 2
     ) -> tuple[Tensor, Tensor]:
-        """The same for complex ``(B, coils, T, H, W)`` images, which keep their own phase and coils."""
-        mask = self._masks(coil_images, accelerations, generator, encoded_axes)
-        return self._sample(coil_images, 1, mask, generator, encoded_axes)
+        """The same for ``(B, 1, T, H, W)``, or for complex coil images, which keep their own phase and coils.
 
-    def _masks(self, images: Tensor, rates: Sequence[float], generator: torch.Generator, encoded_axes: int) -> Tensor:
-        shape = images.shape[-3], images.shape[-2]
-        return torch.stack([self.mask(shape, rate, generator, encoded_axes) for rate in rates])
-
-    def _sample(
-        self, images: Tensor, field: Tensor | float, mask: Tensor, generator: torch.Generator, encoded_axes: int
-    ) -> tuple[Tensor, Tensor]:
-        """Only the acquired lines are transformed along the readout, and get noise."""
-        acquired = tuple(index.to(images.device) for index in mask.nonzero(as_tuple=True))
+        The mask stays on the CPU. Only the acquired lines are transformed along the readout, and get noise.
+        """
+        shape, device = (images.shape[-3], images.shape[-2]), images.device
+        mask = torch.stack([self.mask(shape, rate, generator, encoded_axes) for rate in accelerations])
+        field = 1 if images.is_complex() else self._field(images[:, 0], generator, encoded_axes)
+        acquired = upload(mask.nonzero().T, device).unbind()
         kspace = fft(images, spatial_dims(encoded_axes)[:-1], times=field)
         lines = fft(kspace.movedim(1, 3)[acquired], (-1,))
         if self.noise:
             level = torch.linalg.vector_norm(images, dim=(1, 2, 3, 4)) / math.sqrt(images[0, 0].numel())
-            noise = torch.randn(lines.shape, dtype=torch.complex64, generator=generator).to(lines.device)
+            noise = upload(torch.randn(lines.shape, dtype=torch.complex64, generator=generator), device)
             lines += noise * (self.noise * level)[acquired[0], None, None]
         kspace.zero_().movedim(1, 3)[acquired] = lines
-        return kspace, mask.to(images.device)
+        return kspace, mask
 
     def _field(self, image: Tensor, generator: torch.Generator, encoded_axes: int) -> Tensor:
         """What multiplies the image in each coil, ``(B, coils, T or 1, H, W)``."""

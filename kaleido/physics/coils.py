@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from kaleido.core.devices import upload
 from kaleido.physics.fourier import centred, fft, ifft, spatial_dims
 from kaleido.physics.normalise import acquired, rescaled, time_average
 
@@ -26,12 +27,12 @@ def simulate_sensitivities(
     position = (height - 0.5, 0.75 * angle.sin(), 0.75 * angle.cos())[-len(shape) :]  # in fields of view
     each_coil = (batch, coils, *[1] * len(shape))
 
-    grid = torch.meshgrid([(centred(size) / size).float().to(device) for size in shape], indexing="ij")
+    grid = torch.meshgrid([upload(centred(size) / size, device, torch.float32) for size in shape], indexing="ij")
     squared_distance = torch.zeros((), device=device)
     for pixel, coil in zip(grid, position, strict=True):
-        squared_distance = squared_distance + (pixel - coil.view(each_coil).to(device)).square()
+        squared_distance = squared_distance + (pixel - upload(coil.view(each_coil), device)).square()
     magnitude = (squared_distance + 0.3**2) ** -1.5  # on the axis of a loop of radius 0.3
-    phase = 2 * math.pi * offset.view(each_coil).to(device) + math.pi * squared_distance.sqrt()
+    phase = 2 * math.pi * upload(offset.view(each_coil), device) + math.pi * squared_distance.sqrt()
     return torch.polar(magnitude / magnitude.square().sum(1, keepdim=True).sqrt(), phase)
 
 

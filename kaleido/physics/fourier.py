@@ -2,9 +2,14 @@
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 
 import torch
 from torch import Tensor
+
+from kaleido.core.devices import upload
+
+LARGEST_KEPT_RAMP = 2**18
 
 
 def fft(x: Tensor, dims: Sequence[int], times: Tensor | float = 1) -> Tensor:
@@ -37,7 +42,7 @@ def phase_ramp(like: Tensor, turns: Sequence[Tensor], dims: Sequence[int]) -> Te
     ramp = torch.ones((), dtype=dtype, device=like.device)
     for along, dim in zip(turns, dims, strict=True):
         trailing = like.ndim - 1 - dim % like.ndim
-        ramp = ramp * torch.exp(2j * math.pi * along).to(like.device, dtype).view(-1, *[1] * trailing)
+        ramp = ramp * upload(torch.exp(2j * math.pi * along), like.device, dtype).view(-1, *[1] * trailing)
     return ramp
 
 
@@ -48,13 +53,24 @@ def fourier_series(coefficients: Tensor, shape: Sequence[int], period: float = 1
     """
     for size in shape:
         turns = torch.outer(centred(coefficients.shape[1]), centred(size)) / (size * period)
-        coefficients = coefficients.movedim(1, -1) @ torch.exp(2j * math.pi * turns).to(coefficients)
+        waves = upload(torch.exp(2j * math.pi * turns), coefficients.device, coefficients.dtype)
+        coefficients = coefficients.movedim(1, -1) @ waves
     return coefficients
 
 
 def _centring(x: Tensor, dims: Sequence[int]) -> tuple[Tensor, Tensor]:
     """Ramps that stand in for ``ifftshift`` and ``fftshift``, which would copy the data once for each axis."""
-    sizes = [x.shape[dim] for dim in dims]
+    sizes, last = tuple(x.shape[dim] for dim in dims), tuple(dim % x.ndim - x.ndim for dim in dims)
+    make = _ramps if math.prod(sizes) <= LARGEST_KEPT_RAMP else _ramps.__wrapped__
+    return make(sizes, last, x.dtype, x.device)
+
+
+@lru_cache(maxsize=16)
+@torch.inference_mode(False)  # or training could not use the ramps that a validation made
+def _ramps(
+    sizes: tuple[int, ...], dims: tuple[int, ...], dtype: torch.dtype, device: torch.device
+) -> tuple[Tensor, Tensor]:
+    like = torch.empty([0] * -min(dims), dtype=dtype, device=device)
     before = [(centred(size) + size // 2) * (size // 2) / size for size in sizes]
     after = [centred(size) * (size // 2) / size for size in sizes]
-    return phase_ramp(x, before, dims), phase_ramp(x, after, dims)
+    return phase_ramp(like, before, dims), phase_ramp(like, after, dims)

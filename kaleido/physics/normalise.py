@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from kaleido.core.devices import upload
 from kaleido.core.errors import DataError
 from kaleido.physics.fourier import centred, ifft
 
@@ -34,6 +35,8 @@ def check_fit(kspace: Tensor, mask: Tensor) -> None:
 
 def check_signal(scale: Tensor) -> None:
     """Refuse a batch whose samples' ``scale`` shows broken values or no signal. One blank slice of a stack passes."""
+    if torch.is_grad_enabled() and not scale.is_cpu:
+        return  # a GPU would wait, and training checks its losses
     largest = scale.max()
     if not largest.isfinite():
         raise DataError("The acquired k-space holds NaN or infinity. Set the mask to false on those lines.")
@@ -69,7 +72,7 @@ def central_sum(images: Tensor) -> Tensor:
     """
     for dim in (-2, -1):
         size = images.shape[dim]
-        weights = torch.exp(-(centred(size) / (0.175 * size)).square() / 2).to(images.device, torch.float32)
+        weights = upload(torch.exp(-(centred(size) / (0.175 * size)).square() / 2), images.device, torch.float32)
         images = (images.movedim(dim, -1) * weights).sum(-1, keepdim=True).movedim(-1, dim)
     return images
 
@@ -81,7 +84,8 @@ def normalise(kspace: Tensor, mask: Tensor) -> Tensor:
     """
     kspace = acquired(kspace, mask)
     roots = torch.zeros(mask.shape, device=kspace.device)
-    roots[mask] = kspace.movedim(1, 3)[mask].abs().sqrt().mean((1, 2))
+    lines = mask if mask.is_cpu else slice(None)  # a GPU would wait for their number, and the others are zero
+    roots[lines] = kspace.movedim(1, 3)[lines].abs().sqrt().mean((-2, -1))
     scale = (roots.sum((1, 2)) / mask.sum((1, 2)).clamp(min=1)).square() / TYPICAL_MAGNITUDE
     check_signal(scale)
     scale = torch.where(scale > 0, scale, 1).view(-1, 1, 1, 1)

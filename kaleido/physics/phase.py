@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from kaleido.core.devices import upload
 from kaleido.core.errors import UsageError
 from kaleido.physics.fourier import centred, fourier_series, spatial_dims
 from kaleido.physics.normalise import standardised
@@ -29,7 +30,7 @@ class PaperPhase(PhaseModel):
     def __call__(self, batch: int, shape: Sequence[int], generator: torch.Generator, device: torch.device) -> Tensor:
         window = _window(max(1, round(shape[-2] / 200)), len(shape))
         noise = 4 + 0.5 * torch.randn(batch, *window.shape, generator=generator)
-        return fourier_series((noise * window).to(device, torch.complex64), shape).angle()
+        return fourier_series(upload(noise * window, device, torch.complex64), shape).angle()
 
 
 class SmoothPhase(PhaseModel):
@@ -57,11 +58,11 @@ class SmoothPhase(PhaseModel):
         if is_weak.all():
             return PaperPhase()(batch, shape, generator, device)
         # A long period, so that opposite edges differ.
-        field = standardised(fourier_series(harmonics.to(device), shape, period=3).real, spatial_dims(len(shape)))
-        field.mul_(self.strength * (0.25 + 0.75 * amount).to(device)).add_(2 * math.pi * offset.to(device))
+        field = standardised(fourier_series(upload(harmonics, device), shape, period=3).real, spatial_dims(len(shape)))
+        field.mul_(upload(self.strength * (0.25 + 0.75 * amount), device)).add_(upload(2 * math.pi * offset, device))
         if not is_weak.any():
             return field
-        return torch.where(is_weak.to(device), PaperPhase()(batch, shape, generator, device), field)
+        return torch.where(upload(is_weak, device), PaperPhase()(batch, shape, generator, device), field)
 
 
 def _window(sigma: float, dimensions: int) -> Tensor:

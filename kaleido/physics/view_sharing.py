@@ -5,7 +5,7 @@ from torch import Tensor
 
 from kaleido.physics.coils import estimate_sensitivities, root_sum_of_squares
 from kaleido.physics.fourier import ifft
-from kaleido.physics.normalise import central_sum, check_fit, check_signal, time_average
+from kaleido.physics.normalise import acquired, central_sum, check_fit, check_signal, time_average
 
 WINDOWS = ((0.12, 0.03), (0.04, 0.03), (0.012, 0.05))
 """Each view's σ as a share of the cycle, and the weight with which it falls back on the wider view before it."""
@@ -52,9 +52,11 @@ class SharedViews:
 def _by_line(kspace: Tensor, mask: Tensor) -> Tensor:
     """Zero-filled complex64 ``(B, H, T, coils, W)``, in which each line's frames lie together. Reads no other line."""
     check_fit(kspace, mask)
-    kspace, acquired = kspace.transpose(1, 3), mask.mT.nonzero(as_tuple=True)
+    if not mask.is_cpu:  # a GPU would wait for the number of lines
+        return acquired(kspace, mask).transpose(1, 3).contiguous()
+    kspace, kept = kspace.transpose(1, 3), mask.mT.nonzero(as_tuple=True)
     lines = kspace.new_zeros(kspace.shape, dtype=torch.complex64)
-    lines[acquired] = kspace[acquired].to(lines)
+    lines[kept] = kspace[kept].to(lines)
     return lines
 
 

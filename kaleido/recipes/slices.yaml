@@ -13,5 +13,7 @@ data:
     batch_size: 8
     augmentation:
       class_path: kaleido.data.slabs.RandomSlabs
+adapt:
+  validations: 10
 trainer:
   check_val_every_n_epoch: 20

@@ -31,6 +31,8 @@ def adapt(config: Namespace, data: CaseDataModule, device: torch.device) -> str:
     config.adapt.parts = False  # the saved settings hold the choice, also where it was whole volumes
 
     trainer = config.trainer
+    if device.type == "cuda" and trainer.benchmark is None and not trainer.deterministic:
+        trainer.benchmark = data.has_few_shapes  # cuDNN tries its kernels anew for each shape
     if not data.validates:
         trainer.limit_val_batches, trainer.check_val_every_n_epoch = 0, 1
         words.append("no validation, since every scan is trained on")

@@ -17,7 +17,7 @@ from kaleido.core.case import Case, SplitName
 from kaleido.core.errors import DataError, UsageError
 from kaleido.core.geometry import Side
 from kaleido.core.labels import LabelSet
-from kaleido.core.processes import usable_cores
+from kaleido.core.processes import cores_for_one_of
 from kaleido.core.seeding import derive_seed, generator_for
 from kaleido.data.augmentation import Augmentation, DictTransforms, RandomAugmentation
 from kaleido.data.cache import Cache, CachedCase, default_cache_folder
@@ -27,6 +27,7 @@ from kaleido.data.planning import choose_batch_size, median_shape, with_sides
 from kaleido.data.preprocessing import Preprocessing
 from kaleido.data.reading import resolve_label_set
 from kaleido.data.samples import HeldOut, HeldOutCases, Items, Targets, TrainingItems
+from kaleido.data.slabs import RandomSlabs
 from kaleido.data.splits import SPLIT_NAMES, TEST_FRACTION, VAL_FRACTION, Splits, draw_splits, people, read_splits
 from kaleido.inference.plausibility import TrainingRange
 from kaleido.inference.record import Record
@@ -34,6 +35,7 @@ from kaleido.io.scans import ReadOptions
 from kaleido.training.distributed import ShardLoader
 
 MAX_WORKERS = 6
+FEW_SHAPES = 8
 FEWEST_TO_TEST = 5
 LIGHTNINGS_LOG_INTERVAL = 50
 
@@ -273,6 +275,12 @@ class CaseDataModule(LightningDataModule, ABC):
         """A typical training sample's ``(D, H, W)``."""
         return median_shape(self.training_cases)
 
+    @property
+    def has_few_shapes(self) -> bool:
+        """Whether training batches come in a few shapes only."""
+        shapes = {entry.shape[1:] for entry in self.training_cases}
+        return isinstance(self.augmentation, RandomSlabs) or len(shapes) <= FEW_SHAPES
+
     def batch_size_on(self, device: torch.device) -> int:
         return self.batch_size or choose_batch_size(self.shape, device)
 
@@ -428,4 +436,4 @@ class CaseDataModule(LightningDataModule, ABC):
             return self.num_workers
         if self.trainer is None or self._device.type == "cpu":
             return 0  # the network has a better use for the cores
-        return min(MAX_WORKERS, usable_cores() // self.trainer.num_devices)
+        return min(MAX_WORKERS, cores_for_one_of(self.trainer.num_devices))

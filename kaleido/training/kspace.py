@@ -5,13 +5,16 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 from torch.nn.utils.rnn import pad_sequence
 
 from kaleido.analysis.controls import CONTROLS, Controls
 from kaleido.analysis.summary import summarise
-from kaleido.core.batch import Batch, Window
+from kaleido.core.batch import Batch, Frames, Windows, labelled_frames
+from kaleido.core.devices import draw_by_weight, upload
 from kaleido.core.errors import UsageError
 from kaleido.core.labels import IGNORE
 from kaleido.core.seeding import generator_for
@@ -128,23 +131,40 @@ class KSpaceDataModule(CaseDataModule):
         commonest = mean_mask(self.training_cases, self.label_set)
         return replace(super().record(), acquisition=acquisition, mean_mask=commonest)
 
+    def on_before_batch_transfer(self, batch: Any, dataloader_idx: int) -> Any:
+        return batch._replace(labelled=labelled_frames(batch.target)) if isinstance(batch, Items) else batch
+
     def training_batch(self, items: Items, generator: torch.Generator) -> Batch:
+        labelled = labelled_frames(items.target) if items.labelled is None else items.labelled
         if self.frames and self.preprocessing.cines:
-            items = _thinned(items, int(torch.randint(self.frames[0], self.frames[1] + 1, (), generator=generator)))
+            count = int(torch.randint(self.frames[0], self.frames[1] + 1, (), generator=generator))
+            items, labelled = _thinned(items, labelled, count)
         if len(set(items.acquired)) == 1:
-            kspace, mask, target = self._acquire(items, items.acquired[0], generator)
+            kspace, mask, target = self._acquire(items, labelled, items.acquired[0], generator)
         else:
-            groups = []
-            for acquired in False, True:
-                rows = torch.tensor(items.acquired) == acquired
-                groups.append(self._acquire(Items(items.image[rows], items.target[rows], ()), acquired, generator))
+            groups, order = [], np.argsort(items.acquired, kind="stable")
+            for acquired, rows in zip((False, True), np.split(order, [items.acquired.count(False)]), strict=True):
+                own = upload(rows, items.image.device)
+                group = Items(items.image[own], items.target[own], ())
+                groups.append(self._acquire(group, labelled[rows], acquired, generator))
             spectra, masks, targets = zip(*groups, strict=True)
             kspace = pad_sequence([coils for group in spectra for coils in group], batch_first=True)
-            mask, target = torch.cat(masks), torch.cat(targets)
-        return Batch.of((kspace, mask), target, generator, items.ids)
+            mask, target, labelled = torch.cat(masks), torch.cat(targets), labelled[order]
+        batch = Batch.of((kspace, upload(mask, kspace.device)), target, generator, items.ids)
+        batch.lines = int(mask.sum(dim=(1, 2)).max())
+        if self._keeps_frames and (self.preprocessing.cines or labelled.all()):
+            batch.labelled = labelled
+        return batch
 
-    def _acquire(self, items: Items, acquired: bool, generator: torch.Generator) -> tuple[Tensor, Tensor, Tensor]:
-        """K-space, its mask and the target, of items that are all ``acquired`` coil images or all magnitudes."""
+    @property
+    def _keeps_frames(self) -> bool:
+        """A user's own augmentation may move or drop frames."""
+        return self.augmentation is None or type(self.augmentation) is RandomAugmentation
+
+    def _acquire(
+        self, items: Items, labelled: Frames, acquired: bool, generator: torch.Generator
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """K-space, its mask on the CPU and the target, of items that are all coil images or all magnitudes."""
         augmentation, kind = self.augmentation, self.preprocessing.kind
         if acquired and isinstance(augmentation, RandomAugmentation):
             augmentation = augmentation.geometric()
@@ -152,7 +172,8 @@ class KSpaceDataModule(CaseDataModule):
             items if acquired else items._replace(image=items.image[:, :1]), augmentation, generator
         )
         if self.strip and self.strip < images.size[2] and kind is ScanKind.CINE:
-            image, target, _ = images.patches(_strips(images, items.target, self.strip))
+            labelled = labelled if self._keeps_frames else labelled_frames(images.target)
+            image, target = images.patches(_strips(images, labelled, self.strip))
         else:
             (image,), target = images.inputs, images.target
         drawn = torch.randint(len(self.accelerations), (len(image),), generator=generator).tolist()
@@ -181,33 +202,31 @@ class KSpaceDataModule(CaseDataModule):
         return {entry.case.id: rates[index % len(rates)] for index, entry in enumerate(self.split("val"))}
 
 
-def _thinned(items: Items, frames: int) -> Items:
+def _thinned(items: Items, labelled: Frames, frames: int) -> tuple[Items, Frames]:
     """With so many frames spread over the cycle, if it has more. A labelled frame stands in for its neighbours."""
     total, device = items.target.shape[1], items.target.device
     if frames >= total:
-        return items
-    time = torch.arange(total, device=device)
-    ranks = time + total * (items.target.flatten(2).amin(dim=2) != IGNORE)
-    bins = (time * frames // total).expand_as(ranks)
-    chosen = ranks.new_zeros(len(ranks), frames).scatter_reduce(1, bins, ranks, "amax") % total
-    rows = torch.arange(len(ranks), device=device)[:, None]
-    return items._replace(
-        image=items.image.movedim(2, 1)[rows, chosen].movedim(1, 2), target=items.target[rows, chosen]
-    )
+        return items, labelled
+    time = np.arange(total)
+    bins = np.searchsorted(time * frames // total, np.arange(frames))
+    chosen = np.maximum.reduceat(time + total * labelled, bins, axis=1) % total
+    kept = torch.arange(len(chosen), device=device)[:, None], upload(chosen, device)
+    thinned = items._replace(image=items.image.movedim(2, 1)[kept].movedim(1, 2), target=items.target[kept])
+    return thinned, np.take_along_axis(labelled, chosen, axis=1)
 
 
 STRIPS_ELSEWHERE = 0.2
 
 
-def _strips(images: Batch, target: Tensor, width: int) -> list[list[Window]]:
-    """A window of each sample. ``target`` is theirs before the augmentation, which shows the labelled frames."""
-    frames = (target.flatten(2).amin(dim=2) != IGNORE).byte().argmax(dim=1).tolist()
-    glances = images.patches([[(slice(frame, frame + 1), slice(None, None, 4), slice(None))] for frame in frames])
-    weights = (glances.target % IGNORE != 0).sum(dim=(1, 2)).cpu() + 1e-6
-    weights = torch.lerp(weights / weights.sum(dim=1, keepdim=True), torch.tensor(1 / images.size[2]), STRIPS_ELSEWHERE)
-    centres = torch.multinomial(weights, 1, generator=images.generator)[:, 0]
-    starts = (centres - width // 2).clamp(0, images.size[2] - width).tolist()
-    return [[(slice(None), slice(None), slice(start, start + width))] for start in starts]
+def _strips(images: Batch, labelled: Frames, width: int) -> list[Windows]:
+    """A window of each sample, mostly through the structures of its first ``labelled`` frame."""
+    *size, readout = images.size
+    frames = labelled.argmax(axis=1).tolist()
+    _, classes = images.patches([[(slice(frame, frame + 1), slice(None, None, 4), slice(None))] for frame in frames])
+    weights = (classes % IGNORE != 0).sum(dim=(1, 2)) + 1e-6
+    weights = (1 - STRIPS_ELSEWHERE) * weights / weights.sum(dim=1, keepdim=True) + STRIPS_ELSEWHERE / readout
+    starts = (draw_by_weight(weights, 1, images.generator) - width // 2).clamp(0, readout - width)
+    return [Windows(start[None], (*size, width)) for start in F.pad(starts, (2, 0))]
 
 
 SHIFT_SHARE = 0.1

@@ -131,7 +131,7 @@ class SegModule(OptimisedModule):
     def setup(self, stage: str) -> None:
         self._predictor = self._step_loss = None
         if stage == "fit":
-            prepare_for_training(self.network, self.trainer.strategy.root_device, self.trainer.precision)
+            prepare_for_training(self.network, self.trainer.strategy.root_device)
             self._say_what_it_costs()
             if (data := self.data) and self.record and not self.record.from_tensors:
                 data.inherit(self.record, spacing=False)

@@ -8,7 +8,7 @@ from typing import Any
 from scipy import ndimage
 
 from kaleido.data.cache import CachedCase
-from kaleido.data.preprocessing import ScanKind, is_stack
+from kaleido.data.preprocessing import ScanKind, mostly_stacks
 from kaleido.io.kspace import is_kspace
 from kaleido.models import kspace_twin
 from kaleido.training.case_data import CaseDataModule
@@ -27,7 +27,7 @@ def choose_recipe(options: Options) -> tuple[str, str]:
     if reason:
         is_cine = data.native_preprocessing.kind is ScanKind.CINE
         return ("viewshare", f"{reason}, of cines") if is_cine else ("zero-filled", f"{reason}, of volumes")
-    if 2 * sum(is_stack(entry.geometry) for entry in data.cases) <= len(data.cases):
+    if not mostly_stacks([entry.geometry for entry in data.cases]):
         if all(entry.frames and min(entry.geometry.shape) == 1 for entry in data.cases):
             return "slices", "the scans are single slices over time"
         return "stacked", "the scans are volumes"

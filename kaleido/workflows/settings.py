@@ -27,6 +27,7 @@ import kaleido
 from kaleido.core.errors import KaleidoError, UsageError, no_such
 from kaleido.inference.precision import autocast_dtype, default_device, default_precision
 from kaleido.inference.record import TrainedModel
+from kaleido.models import ready_checkpoint
 from kaleido.training.callbacks import AtomicCheckpointIO, RunProgress
 from kaleido.training.case_data import CaseDataModule
 from kaleido.training.loggers import WandbTracker
@@ -117,7 +118,7 @@ class Configuration(LightningCLI):
         """Everything that defines the run, as plain data that ``--config`` takes."""
         dumped: dict[str, Any] = yaml.safe_load(self.parser.dump(self.config, skip_unset=False))
         start = self.options.init_from
-        start = str(Path(start).resolve()) if start and Path(start).exists() else start  # or it is a ready model's name
+        start = str(Path(start).resolve()) if start and not ready_checkpoint(start) else start
         return dumped | {"recipe": self.options.recipe, "init_from": start}
 
     def defining_settings(self) -> dict[str, Any]:

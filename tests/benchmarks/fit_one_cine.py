@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from kaleido.core.batch import Batch
 from kaleido.core.labels import IGNORE
 from kaleido.core.seeding import generator_for
 from kaleido.inference.fast_path import FastPath
@@ -43,7 +44,7 @@ def fit(network, inputs, target, steps):
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 2e-3, total_steps=steps, pct_start=0.1)
     for step in range(steps):
         with autocast(target.device, precision):
-            logits, classes = network.sampled_logits(inputs, target, generator_for(step))
+            logits, classes = network.sampled_logits(Batch.of(inputs, target, generator_for(step)))
         optimiser.zero_grad()
         loss(logits, classes[:, None]).backward()
         torch.nn.utils.clip_grad_norm_(network.parameters(), 1.0)

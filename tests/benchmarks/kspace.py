@@ -31,8 +31,9 @@ def random_cines(count, device, acceleration=8):
     return inputs, torch.randint(CLASSES, (count, *CINE), dtype=torch.uint8, device=device)
 
 
-def plain_predict(device, acceleration):
-    network, ((kspace, mask), _) = PlainDiSK(CLASSES).to(device).eval(), random_cines(1, device, acceleration)
+def plain_predict(device, acceleration, fused=False):
+    network = PlainDiSK(CLASSES, fused=fused).to(device).eval()
+    (kspace, mask), _ = random_cines(1, device, acceleration)
     kspace = normalise(kspace, mask)
 
     def predict():

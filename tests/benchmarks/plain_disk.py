@@ -1,6 +1,7 @@
 """DiSK as it is usually written: ``nn.MultiheadAttention``, one cine, every query at once.
 
-It is the baseline of the benchmarks, and the tests' reference for the folded attention.
+It is the baseline of the benchmarks, and the tests' reference for the folded attention. With ``fused`` it does not ask
+for the attention weights, so that PyTorch uses its fused kernel.
 """
 
 import torch
@@ -17,24 +18,25 @@ def encode(numbers, width):
 
 
 class PlainBlock(nn.Module):
-    def __init__(self, width):
+    def __init__(self, width, fused):
         super().__init__()
+        self.fused = fused
         self.attention = nn.MultiheadAttention(width, num_heads=1, batch_first=True)
         self.attention_norm = nn.LayerNorm(width)
         self.feed_forward = nn.Sequential(nn.Linear(width, width), nn.ReLU(), nn.Linear(width, width))
         self.feed_forward_norm = nn.LayerNorm(width)
 
     def forward(self, x, context):
-        y = self.attention_norm(x + self.attention(x, context, context)[0])
+        y = self.attention_norm(x + self.attention(x, context, context, need_weights=not self.fused)[0])
         return x + self.feed_forward_norm(y + self.feed_forward(y))
 
 
 class PlainDiSK(nn.Module):
-    def __init__(self, num_classes=4, width=128, depth=4, latents=128):
+    def __init__(self, num_classes=4, width=128, depth=4, latents=128, fused=False):
         super().__init__()
         self.initial_latents = nn.Parameter(torch.randn(latents, width))
         self.cross_blocks, self.self_blocks, self.decoder_blocks = (
-            nn.ModuleList(PlainBlock(width) for _ in range(depth)) for _ in range(3)
+            nn.ModuleList(PlainBlock(width, fused) for _ in range(depth)) for _ in range(3)
         )
         self.head = nn.Linear(width, num_classes)
 

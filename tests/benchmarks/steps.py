@@ -14,7 +14,8 @@ def fast_step(network, loss, optimiser_class, inputs, target):
     device = target.device
     precision = default_precision(device)
     reuse_freed_memory()  # as the kaleido command does
-    prepare_for_training(network.to(device), device, precision)
+    prepare_for_training(network.to(device), device)
+    torch.backends.cudnn.benchmark = True  # as fit does
     optimiser = optimiser_class(network.parameters(), fused=True)
     generator = torch.Generator()
 

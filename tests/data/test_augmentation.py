@@ -1,9 +1,12 @@
+import numpy as np
 import pytest
 import torch
+from scipy.ndimage import map_coordinates
 
+from kaleido.core.batch import WHOLE, Windows
 from kaleido.core.labels import IGNORE
 from kaleido.core.seeding import generator_for
-from kaleido.data.augmentation import Augmentation, RandomAugmentation, warp
+from kaleido.data.augmentation import Augmentation, RandomAugmentation, Warped
 
 ONLY_MOTION = {"gamma": 0, "shading": 0, "noise": 0, "probability": 1}
 
@@ -16,7 +19,7 @@ def ball(shape, spacing, radius):
 def test_a_quarter_turn_moves_every_frame_and_leaves_unlabelled_ones_unlabelled():
     image, target = torch.rand(1, 3, 8, 8), torch.randint(4, (3, 8, 8), dtype=torch.uint8)
     target[1] = IGNORE
-    turned, classes = warp(image, target, torch.tensor([[0.0, 1, 0], [-1, 0, 0]]))
+    turned, classes = Warped(image, target, np.array([[0.0, 1, 0], [-1, 0, 0]]))(WHOLE)
     assert torch.allclose(turned, image.rot90(1, (2, 3)), atol=1e-5)
     assert torch.equal(classes, target.rot90(1, (1, 2)))
 
@@ -72,3 +75,20 @@ def test_a_window_is_that_part_of_the_whole_augmented_sample(seed):
     for part in (window, (slice(4), slice(7, 12), slice(3, 9))):  # both with the same motion
         assert torch.allclose(sample(part)[0], whole(part)[0], atol=1e-4)
         assert torch.equal(sample(part)[1], whole(part)[1])
+
+
+@pytest.mark.parametrize("plane", [(-3, -2), (-3, -1), (-2, -1)])
+@pytest.mark.parametrize("steps", [(1, 1, 1), (2, 3, 1)])
+def test_crops_read_together_are_those_of_scipys_warp(plane, steps):
+    image, target = torch.rand(2, 20, 25, 30), torch.randint(4, (20, 25, 30), dtype=torch.uint8)
+    motion, half = np.array([[0.83, -0.41, 0.13], [0.37, 1.09, -0.21]]), np.array(target.shape)[[*plane]] / 2
+    points = np.indices(target.shape).astype(float)
+    normalised = [(points[axis] + 0.5) / length - 1 for axis, length in zip(plane, half, strict=True)]
+    for axis, (first, second, shift), length in zip(plane, motion, half, strict=True):
+        points[axis] = (first * normalised[0] + second * normalised[1] + shift + 1) * length - 0.5
+    expected = map_coordinates(image[1].numpy(), points, order=1, mode="nearest")
+    expected_classes = map_coordinates(target.numpy(), points, order=0, mode="nearest")
+    crops = Windows(torch.tensor([[0, 0, 0], [11, 9, 23], [4, 2, 12], [0, 9, 0]]), (5, 6, 7), steps)
+    for crop, voxels, classes in zip(crops.slices(), *Warped(image, target, motion, plane).windows(crops), strict=True):
+        np.testing.assert_allclose(voxels[1], expected[crop], atol=1e-4)
+        assert (classes.numpy() == expected_classes[crop]).mean() > 0.99  # but for ties

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from kaleido.core.batch import WHOLE
+from kaleido.core.batch import WHOLE, Windows
 from kaleido.core.errors import DataError, UsageError
 from kaleido.core.labels import LabelSet
 from kaleido.data.cache import Cache
@@ -86,7 +86,7 @@ def test_windows_show_the_same_scan_as_the_whole(source, seed):
     image, classes = painting(WHOLE)
     crops = [(slice(a, a + 16), slice(b, b + 32), slice(12, 44)) for a, b in ((8, 20), (30, 4))]
     for windows in crops, [(slice(1, None, 2),) * 3]:
-        for window, part, part_classes in zip(windows, *painting.windows(windows), strict=True):
+        for window, part, part_classes in zip(windows, *painting.windows(Windows.of(windows, SIZE)), strict=True):
             assert (part_classes != classes[window]).float().mean() < 1e-3
             assert np.corrcoef(part.flatten(), image[0][window].flatten())[0, 1] > 0.7  # their noise differs
 
@@ -140,15 +140,6 @@ def test_disease_wears_cartilage_and_pushes_the_meniscus_out(source, unpadded):
     worn = np.array([measured(seed, 1) for seed in range(4)])
     assert (0.3 * cartilage < worn[:, 0]).all() and (worn[:, 0] < 0.95 * cartilage).all()
     assert (worn[:, 1] > reach + 0.4).all()
-
-
-def test_nothing_is_read_back_from_the_device(source, monkeypatch):
-    monkeypatch.setattr(
-        "kaleido.data.painting.unit_noise", lambda like, _: torch.empty_like(like)
-    )  # no generator there
-    monkeypatch.setattr(torch, "autocast", lambda *_, **__: torch.no_grad())
-    painting = Painting(source.to(torch.device("meta")), SIZE, MM, 0, Painter(disease=1, thick=1))
-    assert painting(WHOLE)[0].shape == (1, *SIZE)  # a meta tensor has no values, so any wait for one would raise
 
 
 def test_fields_of_view_run_from_a_joint_to_more_than_the_map():

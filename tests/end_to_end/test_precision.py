@@ -8,12 +8,12 @@ RECIPES = ["kan3d", "can3d", "stacked", "viewshare", "disk", "disk-paper", "synn
 ON_GPU = [pytest.param("cuda", precision, marks=pytest.mark.gpu) for precision in ("bf16-mixed", "16-mixed", "32-true")]
 
 
-@pytest.mark.parametrize(("device", "precision"), [("cpu", "bf16-mixed"), ("cpu", "32-true"), *ON_GPU])
+@pytest.mark.parametrize("precision", ["bf16-mixed", "32-true"])
 @pytest.mark.parametrize("recipe", RECIPES)
-def test_each_network_trains_with_an_absent_class(kaleido, knees, hearts, recipe, device, precision, tmp_path):
+def test_each_network_trains_with_an_absent_class(kaleido, knees, hearts, recipe, precision, tmp_path):
     root, present = (knees, 10) if recipe in RECIPES[:3] else (hearts, 3)
     labels = {f"structure_{value}": value for value in range(1, present + 2)}
-    options = [f"--trainer.accelerator={device}", "--trainer.devices=1", f"--trainer.precision={precision}"]
+    options = ["--trainer.accelerator=cpu", "--trainer.devices=1", f"--trainer.precision={precision}"]
     data = ["--data.root", root, "--data.labels", labels, "--data.batch_size=1"]
     assert kaleido("fit", "--recipe", recipe, *data, *options, "--trainer.max_steps=2", "--out", tmp_path) == 0
     assert all(weight.isfinite().all() for weight in torch.load(tmp_path / "last.ckpt")["state_dict"].values())

@@ -83,7 +83,7 @@ def test_kspace_and_masks_keep_their_types():
 def test_preparing_for_training_keeps_the_state_and_the_optimisers_parameters():
     network = nn.ModuleList([KAN3D(**SMALL), ConvBlock(2, 3, 4)])
     state, parameters = copy.deepcopy(network.state_dict()), list(network.parameters())
-    prepare_for_training(network, torch.device("cpu"), "bf16-mixed")
+    prepare_for_training(network, torch.device("cpu"))
     torch.testing.assert_close(network.state_dict(), state, rtol=0, atol=0)
     assert all(old is new for old, new in zip(parameters, network.parameters(), strict=True))
     assert network[1].conv.weight.is_contiguous(memory_format=torch.channels_last)

@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from kaleido.core.batch import Batch
+from kaleido.core.batch import Batch, Windows
 from kaleido.core.errors import UsageError
 from kaleido.core.labels import IGNORE
 from kaleido.core.seeding import generator_for
@@ -27,9 +27,9 @@ def test_inside_a_crop_the_logits_and_the_target_are_those_of_the_whole_volume()
     network = scrambled(train_crops=3, crop_size=(48, 48, 6))
     image, target = torch.randn(2, 1, 88, 80, 6), torch.randint(3, (2, 88, 80, 6), dtype=torch.uint8)
     batch, drawn = Batch.of((image,), target, generator_for(1)), []
-    batch.patches = lambda windows: drawn.append(Batch.patches(batch, windows)) or drawn[-1]
+    batch.patches = lambda windows: drawn.append(windows) or Batch.patches(batch, windows)
     network.training_loss(batch, seen := Seen())
-    (logits, classes), crops = seen[0], drawn[1].windows
+    (logits, classes), crops = seen[0], [crop for own in drawn[1] for crop in own.slices()]
     logits, classes = (
         from_views(views.unflatten(2, (8, -1)).transpose(1, 2).flatten(0, 1), 2) for views in (logits, classes[:, None])
     )
@@ -63,7 +63,7 @@ def test_every_weight_learns_from_the_crops_alone():  # as under ZeroFilled, whe
 def test_a_tiny_structure_is_in_as_many_crops_as_a_large_one():
     classes = torch.zeros(20, 20, 20, dtype=torch.uint8)
     classes[:8], classes[15, 3, 17], classes[12] = 1, 2, IGNORE
-    crops = draw_crops(classes, (2, 4, 8), (40, 80, 160), (2, 4, 8), 2000, generator_for())
+    crops = draw_crops(classes[None], (2, 4, 8), (40, 80, 160), (2, 4, 8), 2000, generator_for())[0].slices()
     under = torch.stack([classes[crop[0].start // 2, crop[1].start // 4, crop[2].start // 8] for crop in crops])
     assert (under.bincount() / 2000).tolist() == pytest.approx([0.25, 0.375, 0.375], abs=0.04)
 
@@ -71,14 +71,14 @@ def test_a_tiny_structure_is_in_as_many_crops_as_a_large_one():
 @pytest.mark.parametrize("fill", [0, IGNORE])
 def test_crops_share_one_shape_and_reach_both_ends(fill):
     classes, volume = torch.full((2, 6, 5), fill, dtype=torch.uint8), torch.empty(10, 45, 33)
-    crops = draw_crops(classes, (8, 8, 8), volume.shape, (16, 20, 32), 50, generator_for())
+    crops = draw_crops(classes[None], (8, 8, 8), volume.shape, (16, 20, 32), 50, generator_for())[0].slices()
     assert {volume[crop].shape for crop in crops} == {(10, 21, 33)}
     assert {crop[1].start for crop in crops} == {0, 8, 16, 24}
 
 
 def test_the_features_under_a_crop_are_its_own_samples():
     features = torch.randn(2, 3, 4, 5, 6)
-    crops = [(slice(0, 3), slice(4 * row, 4 * row + 8), slice(8, 12)) for row in range(4)]
+    crops = [Windows(torch.tensor([[0, 4 * row, 8] for row in rows]), (3, 8, 4)) for rows in ((0, 1), (2, 3))]
     expected = [features[row // 2, :, :2, row : row + 2, 2:3] for row in range(4)]
     assert torch.equal(features_under(features, (2, 4, 4), crops), torch.stack(expected))
 

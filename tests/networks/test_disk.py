@@ -5,7 +5,8 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
-from kaleido.core.errors import DataError, UsageError
+from kaleido.core.batch import Batch
+from kaleido.core.errors import UsageError
 from kaleido.core.labels import IGNORE
 from kaleido.core.seeding import generator_for
 from kaleido.networks import disk
@@ -73,7 +74,7 @@ def test_equals_plain_disk_in_values_and_gradients(inputs, monkeypatch):
 def test_token_order_does_not_matter(network, inputs, monkeypatch):
     expected, acquired = network(*inputs), Lines.acquired
 
-    def shuffled(kspace, mask):
+    def shuffled(kspace, mask, most):
         *fields, shape = acquired(kspace, mask)
         order = torch.randperm(fields[0].shape[1])
         return Lines(*(field[:, order] for field in fields), shape)
@@ -123,13 +124,15 @@ def test_labels_are_the_arg_max_of_the_frames_asked_for(network, inputs, monkeyp
 
 def test_training_on_all_queries_gives_each_labelled_voxel_once(network, inputs, target):
     network.queries = None
-    logits, classes = network.sampled_logits(inputs, target, generator_for(0))
-    assert torch.equal(classes.flatten(), target[target != IGNORE])
-    torch.testing.assert_close(logits[0, :, 0, 0].T, network(*inputs).movedim(1, -1)[target != IGNORE])
+    logits, classes = network.sampled_logits(Batch.of(inputs, target, generator_for(0)))
+    assert torch.equal(classes[classes != IGNORE], target[target != IGNORE])
+    torch.testing.assert_close(
+        logits.movedim(1, -1)[classes != IGNORE], network(*inputs).movedim(1, -1)[target != IGNORE]
+    )
 
 
 def test_sampled_queries_are_labelled_voxels_with_their_own_logits(network, inputs, target):
-    logits, classes = network.sampled_logits(inputs, target, generator_for(0))
+    logits, classes = network.sampled_logits(Batch.of(inputs, target, generator_for(0)))
     labelled_logits = network(*inputs).movedim(1, -1)[target != IGNORE]
     distance, nearest = (logits.movedim(1, -1).reshape(-1, 1, 4) - labelled_logits).norm(dim=-1).min(dim=1)
     assert distance.max() < 1e-9
@@ -138,26 +141,26 @@ def test_sampled_queries_are_labelled_voxels_with_their_own_logits(network, inpu
 
 def test_training_draws_from_its_generator_alone(network, inputs, target):
     network.coordinate_noise = 0.01
-    first, again, other = (network.sampled_logits(inputs, target, generator_for(key))[0] for key in (0, 0, 1))
+    first, again, other = (network.sampled_logits(Batch.of(inputs, target, generator_for(key)))[0] for key in (0, 0, 1))
     assert torch.equal(first, again)
     assert not torch.equal(first, other)
 
 
 def test_unlabelled_cines_are_left_out(network, inputs, target):
     target[0] = IGNORE
-    logits, classes = network.sampled_logits(inputs, target, generator_for(0))
+    logits, classes = network.sampled_logits(Batch.of(inputs, target, generator_for(0)))
     assert len(logits) == 1
     assert IGNORE not in classes
-    with pytest.raises(DataError, match="No voxel"):
-        network.sampled_logits(inputs, torch.full_like(target, IGNORE), generator_for(0))
+    logits, classes = network.sampled_logits(Batch.of(inputs, torch.full_like(target, IGNORE), generator_for(0)))
+    assert logits.isfinite().all() and (classes == IGNORE).all()
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
 def test_autocast_stays_close_and_reaches_every_weight(network, inputs, target, dtype):
     network, inputs = network.float(), (inputs[0].cfloat(), inputs[1])
-    expected, _ = network.sampled_logits(inputs, target, generator_for(0))
+    expected, _ = network.sampled_logits(Batch.of(inputs, target, generator_for(0)))
     with torch.autocast("cpu", dtype):
-        logits, _ = network.sampled_logits(inputs, target, generator_for(0))
+        logits, _ = network.sampled_logits(Batch.of(inputs, target, generator_for(0)))
     torch.testing.assert_close(logits.float(), expected, rtol=0, atol=0.03 * expected.abs().max().item())
     logits.float().square().mean().backward()
     assert all(parameter.grad.isfinite().all() for parameter in network.parameters())
@@ -182,7 +185,7 @@ def test_fits_one_cine(tokens):
     optimiser = torch.optim.Adam(network.parameters(), fused=True)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 1e-2, total_steps=steps, pct_start=0.1)
     for step in range(steps):
-        logits, classes = network.sampled_logits(inputs, target, generator_for(step))
+        logits, classes = network.sampled_logits(Batch.of(inputs, target, generator_for(step)))
         optimiser.zero_grad()
         F.cross_entropy(logits, classes.long()).backward()
         nn.utils.clip_grad_norm_(network.parameters(), 1.0)

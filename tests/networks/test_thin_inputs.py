@@ -11,7 +11,7 @@ from kaleido.networks.blocks import ConvBlock
 def test_bfloat16_weight_gradients_match_float32_on_thin_inputs(size, stride, foreign):
     if foreign:
         layer = (nn.Conv3d if len(size) == 3 else nn.Conv2d)(32, 32, 3, stride, padding=1)
-        prepare_for_training(layer, torch.device("cpu"), "bf16-mixed")
+        prepare_for_training(layer, torch.device("cpu"))
     else:
         layer = ConvBlock(len(size), 32, 32, stride).conv
     features = torch.randn(8, 32, *size)

@@ -86,7 +86,7 @@ def test_a_batch_without_labels_gives_a_finite_loss(network):
 
 
 def test_autocast_leaves_the_images_alone(network):
-    inputs, chosen = scan(), torch.ones(2, 6, dtype=torch.bool)
+    inputs, chosen = scan(), torch.ones(2, 6, dtype=torch.bool).numpy()
     with torch.autocast("cpu", torch.bfloat16):
         images = network.images_at(inputs, chosen)
     assert torch.equal(images, network.images_at(inputs, chosen))

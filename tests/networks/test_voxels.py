@@ -1,5 +1,6 @@
 import torch
 
+from kaleido.core.batch import labelled_frames
 from kaleido.core.labels import IGNORE
 from kaleido.core.seeding import generator_for
 from kaleido.networks.disk import sample_labelled_frames, sample_labelled_voxels
@@ -19,7 +20,7 @@ def test_frames_are_labelled_distinct_and_all_drawn_in_time():
     target[2, 3, 0, 0] = 1
     seen = set()
     for step in range(20):
-        cines, frames = sample_labelled_frames(target, 2, generator_for(step))
+        cines, frames = sample_labelled_frames(labelled_frames(target), 2, generator_for(step)).nonzero()
         assert cines.tolist() == [0, 0, 2]
         assert frames[0] != frames[1]
         seen |= set(zip(cines.tolist(), frames.tolist(), strict=True))
