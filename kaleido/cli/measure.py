@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from kaleido.cli import DONE, SOME_FAILED, values
 from kaleido.cli.arguments import CommandParser, read_options
+from kaleido.cli.process import slow_imports
 from kaleido.core.errors import UsageError
 
 if TYPE_CHECKING:
@@ -39,7 +40,8 @@ def run_measure(arguments: list[str]) -> int:
     if len(dict(options.map)) < len(options.map):
         raise UsageError("Two maps have one name. Give each its own, or put all cases' maps of one kind in a folder.")
 
-    from kaleido.workflows.measure import measure
+    with slow_imports():
+        from kaleido.workflows.measure import measure
 
     measured = measure(
         options.label_maps,

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from kaleido.cli import BAD_INPUT, DONE, SOME_FAILED, values
 from kaleido.cli.arguments import CommandParser, read_options
-from kaleido.cli.process import reuse_freed_memory
+from kaleido.cli.process import reuse_freed_memory, slow_imports
 from kaleido.core.errors import first_few
 from kaleido.io.outputs import REPORT_FILE
 from kaleido.models import card, ready_names
@@ -42,10 +42,11 @@ def predict_parser() -> CommandParser:
 def run_predict(arguments: list[str]) -> int:
     options = predict_parser().parse(arguments)
 
-    from kaleido.cli.measure import show_measures
-    from kaleido.cli.printing import show_problems
-    from kaleido.reporting.review import format_review
-    from kaleido.workflows.predict import predict
+    with slow_imports():
+        from kaleido.cli.measure import show_measures
+        from kaleido.cli.printing import show_problems
+        from kaleido.reporting.review import format_review
+        from kaleido.workflows.predict import predict
 
     reuse_freed_memory()
     predicted = predict(
@@ -103,7 +104,8 @@ def export_parser() -> CommandParser:
 def run_export(arguments: list[str]) -> int:
     options = export_parser().parse(arguments)
 
-    from kaleido.workflows.export import export
+    with slow_imports():
+        from kaleido.workflows.export import export
 
     print(f"Wrote {export(options.model, options.out, options.overwrite, options.trust_code)}.")
     return DONE

@@ -2,10 +2,13 @@
 
 import codecs
 import ctypes
+import gc
 import io
 import logging
 import platform
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from kaleido.core.processes import is_first_process
 
@@ -28,6 +31,23 @@ def reuse_freed_memory() -> None:
         libc.mallopt(_M_TRIM_THRESHOLD, -1)
         libc.mallopt(_M_ARENA_MAX, 1)  # a thread's own arena would hand its memory back all the same
         libc.mallopt(_M_MXFAST, 0)  # small freed blocks that never merge would keep the large ones apart
+
+
+MANY_MODULES = 100
+
+
+@contextmanager
+def slow_imports() -> Iterator[None]:
+    """Spare the garbage collector's passes over what libraries define, which take a third of their import time."""
+    modules, was_enabled = len(sys.modules), gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if len(sys.modules) > modules + MANY_MODULES:
+            gc.freeze()
+        if was_enabled:
+            gc.enable()
 
 
 _IN_ASCII = {"×": "x", "±": "+/-", "–": "-", "−": "-", "°": " deg"}

@@ -4,6 +4,7 @@ import sys
 
 from kaleido.cli import DONE, SOME_FAILED, values
 from kaleido.cli.arguments import CommandParser, read_options
+from kaleido.cli.process import slow_imports
 from kaleido.io.outputs import CASES_FILE, REPORT_FILE
 
 NAMES_SHOWN = 10
@@ -30,10 +31,11 @@ def evaluate_parser() -> CommandParser:
 def run_evaluate(arguments: list[str]) -> int:
     options = evaluate_parser().parse(arguments)
 
-    from kaleido.cli.printing import show_problems
-    from kaleido.reporting.agreement import format_agreement
-    from kaleido.reporting.tables import format_summary
-    from kaleido.workflows.evaluate import evaluate
+    with slow_imports():
+        from kaleido.cli.printing import show_problems
+        from kaleido.reporting.agreement import format_agreement
+        from kaleido.reporting.tables import format_summary
+        from kaleido.workflows.evaluate import evaluate
 
     evaluated = evaluate(
         options.predicted,
@@ -83,7 +85,8 @@ def compare_parser() -> CommandParser:
 def run_compare(arguments: list[str]) -> int:
     options = compare_parser().parse(arguments)
 
-    from kaleido.workflows.compare import compare
+    with slow_imports():
+        from kaleido.workflows.compare import compare
 
     compared = compare(options.results, options.out, options.names, options.overwrite)
     print(f"{compared.markdown}\nTables as Markdown, CSV and LaTeX, and plots, are in {compared.folder}.")
@@ -103,7 +106,8 @@ def report_parser() -> CommandParser:
 def run_report(arguments: list[str]) -> int:
     options = report_parser().parse(arguments)
 
-    from kaleido.workflows.report import write_report
+    with slow_imports():
+        from kaleido.workflows.report import write_report
 
     print(f"Wrote {write_report(options.folder)}.")
     return DONE

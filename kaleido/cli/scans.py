@@ -2,6 +2,7 @@
 
 from kaleido.cli import BAD_INPUT, DONE, SOME_FAILED, values
 from kaleido.cli.arguments import CommandParser, read_options
+from kaleido.cli.process import slow_imports
 from kaleido.data.splits import TEST_FRACTION, VAL_FRACTION
 from kaleido.io.outputs import check_free
 
@@ -24,8 +25,9 @@ def check_parser() -> CommandParser:
 def run_check(arguments: list[str]) -> int:
     options = check_parser().parse(arguments)
 
-    from kaleido.cli.printing import format_check, show_problems
-    from kaleido.workflows.check import check
+    with slow_imports():
+        from kaleido.cli.printing import format_check, show_problems
+        from kaleido.workflows.check import check
 
     checked = check(
         options.data,
@@ -84,11 +86,12 @@ def run_undersample(arguments: list[str]) -> int:
     if options.out.is_file():
         check_free([options.out], options.overwrite)
 
-    from kaleido.cli.printing import show_problems
-    from kaleido.physics.acquisition import Acquisition
-    from kaleido.physics.masks import EquispacedLines, NormalLines, UniformLines
-    from kaleido.physics.phase import SmoothPhase
-    from kaleido.workflows.undersample import Undersampled, undersample
+    with slow_imports():
+        from kaleido.cli.printing import show_problems
+        from kaleido.physics.acquisition import Acquisition
+        from kaleido.physics.masks import EquispacedLines, NormalLines, UniformLines
+        from kaleido.physics.phase import SmoothPhase
+        from kaleido.workflows.undersample import Undersampled, undersample
 
     centre = options.centre_lines
     masks = {"normal": NormalLines(centre), "uniform": UniformLines(centre), "equispaced": EquispacedLines(centre)}

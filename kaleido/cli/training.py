@@ -14,7 +14,7 @@ from typing import Literal
 
 from kaleido.cli import DONE, values
 from kaleido.cli.arguments import CommandParser
-from kaleido.cli.process import reuse_freed_memory
+from kaleido.cli.process import reuse_freed_memory, slow_imports
 from kaleido.recipes import recipe_names
 from kaleido.workflows.options import Options
 
@@ -109,8 +109,9 @@ def fit_parser() -> TrainingParser:
 def run_fit(arguments: list[str]) -> int:
     options = fit_parser().read(arguments)
 
-    from kaleido.cli.printing import show
-    from kaleido.workflows.fit import fit
+    with slow_imports():
+        from kaleido.cli.printing import show
+        from kaleido.workflows.fit import fit
 
     with lightning_command():
         finished = fit(options)
@@ -169,8 +170,9 @@ def run_crossval(arguments: list[str]) -> int:
     options, others = (parser := crossval_parser()).parse_own(arguments)
     parser.require(options)
 
-    from kaleido.cli.printing import show_scores
-    from kaleido.workflows.crossval import crossval
+    with slow_imports():
+        from kaleido.cli.printing import show_scores
+        from kaleido.workflows.crossval import crossval
 
     with lightning_command():
         show_scores(crossval(others, options.out, options.folds, options.overwrite))
@@ -203,9 +205,10 @@ def run_sweep(arguments: list[str]) -> int:
     options, others = (parser := sweep_parser()).parse_own(arguments)
     parser.require(options)
 
-    from kaleido.cli.printing import show
-    from kaleido.reporting.sweep import format_sweep
-    from kaleido.workflows.sweep import sweep
+    with slow_imports():
+        from kaleido.cli.printing import show
+        from kaleido.reporting.sweep import format_sweep
+        from kaleido.workflows.sweep import sweep
 
     with lightning_command():
         swept = sweep(options.file, options.out, others, options.one_model, options.test, options.overwrite)
@@ -226,8 +229,9 @@ def demo_parser() -> CommandParser:
 def run_demo(arguments: list[str]) -> int:
     options = demo_parser().parse(arguments)
 
-    from kaleido.cli.printing import show_scores
-    from kaleido.workflows.demo import demo
+    with slow_imports():
+        from kaleido.cli.printing import show_scores
+        from kaleido.workflows.demo import demo
 
     with lightning_command():
         finished = demo(options.out, options.seconds, overwrite=options.overwrite)

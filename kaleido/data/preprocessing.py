@@ -233,10 +233,10 @@ class Preprocessing:
             kspace, mask = kspace.transpose(2, 3), mask.transpose(1, 2)
         return resize(kspace, mask, (size[-2], size[-1]))
 
-    def restore(self, classes: Tensor, geometry: Geometry) -> NDArray[np.uint8]:
+    def restore(self, classes: Tensor, geometry: Geometry, probabilities: Tensor | None = None) -> NDArray[np.uint8]:
         """Bring ``(items, D, H, W)`` classes back to the file's grid, as ``(1, frames, i, j, k)``."""
-        size, _ = self.grid(geometry)
-        return self.unarrange(resize_labels(classes, _ending_in(classes.shape[1:], size)).cpu().numpy(), geometry)
+        size = _ending_in(classes.shape[1:], self.grid(geometry)[0])
+        return self.unarrange(resize_labels(classes, size, probabilities).cpu().numpy(), geometry)
 
     def restore_probabilities(self, probabilities: Tensor, geometry: Geometry) -> NDArray[np.float16]:
         """Bring float16 ``(items, classes, D, H, W)`` back to the file's grid, as ``(classes, frames, i, j, k)``."""

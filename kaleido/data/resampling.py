@@ -29,11 +29,12 @@ class _Between(NamedTuple):
         return cls(positions.long(), positions.frac())
 
 
-def resize_labels(labels: Tensor, size: Sequence[int]) -> Tensor:
+def resize_labels(labels: Tensor, size: Sequence[int], probabilities: Tensor | None = None) -> Tensor:
     """Bring ``(N, D, H, W)`` labels to ``size``. A voxel gets the label whose mask interpolates highest there.
 
     Nearest-neighbour sampling would leave steps on every surface, which thin structures pay for in Dice. Only voxels
-    on a border between labels need the interpolation, and they are few.
+    on a border between labels need the interpolation, and they are few. The labels' ``(N, classes, D, H, W)``
+    ``probabilities`` take the masks' place, and put a border between the old voxels where the network saw it.
     """
     changed = {
         axis: _Between.of(labels.shape[axis], length, labels.device)
@@ -48,11 +49,11 @@ def resize_labels(labels: Tensor, size: Sequence[int]) -> Tensor:
         inner[:-1] |= inner[1:] | (old[:-1] != old[1:])
         resized, on_border = (tensor.index_select(axis, changed[axis].before) for tensor in (resized, on_border))
     for voxels in on_border.nonzero().split(_VOTES_AT_ONCE):
-        resized[*voxels.T] = _vote(labels, voxels.T, changed)
+        resized[*voxels.T] = _vote(labels, voxels.T, changed, probabilities)
     return resized
 
 
-def _vote(labels: Tensor, voxels: Tensor, changed: dict[int, _Between]) -> Tensor:
+def _vote(labels: Tensor, voxels: Tensor, changed: dict[int, _Between], probabilities: Tensor | None) -> Tensor:
     """The label with the most weight among the old voxels around each of the ``(4, n)`` new ones. Ties go low."""
     index, weights = list(voxels[:, None]), torch.ones(1, voxels.shape[1], device=labels.device)
     for axis, between in changed.items():
@@ -60,6 +61,9 @@ def _vote(labels: Tensor, voxels: Tensor, changed: dict[int, _Between]) -> Tenso
         after = (before + 1).clamp_max(labels.shape[axis] - 1)
         index[axis] = torch.stack([before, after]).view(2, *[1] * (weights.ndim - 1), len(before))
         weights = torch.stack([weights * (1 - weight), weights * weight])
+    if probabilities is not None:
+        weighted = probabilities.movedim(1, -1)[*index] * weights[..., None]
+        return weighted.flatten(0, -3).sum(dim=0).argmax(dim=1).to(labels.dtype)
     corners, weights = labels[*index].flatten(0, -2), weights.flatten(0, -2)
     totals = torch.zeros_like(weights)
     for corner, weight in zip(corners, weights, strict=True):

@@ -19,6 +19,7 @@ from kaleido.core.errors import DataError, UsageError
 from kaleido.core.geometry import Geometry
 from kaleido.core.labels import LabelSet
 from kaleido.core.scan import KSpace, Scan
+from kaleido.data.preprocessing import ScanKind
 from kaleido.data.reading import read_case_image
 from kaleido.data.splits import fold_runs
 from kaleido.inference.ensemble import average
@@ -39,13 +40,18 @@ CHUNK_VOXELS = 2**22
 
 
 class Segmented(NamedTuple):
-    """A scan's result on the network's grid: uint8 ``(items, D, H, W)``, and float16 ``(items, classes, D, H, W)``."""
+    """A scan's result on the network's grid: uint8 ``(items, D, H, W)``, and float16 ``(items, classes, D, H, W)``.
+
+    Attributes:
+        for_borders: The same as ``probabilities``, if the labels are to be resampled through them.
+    """
 
     classes: Tensor
     probabilities: Tensor | None = None
     certainty: Sequence[float] = ()
     findings: Sequence[Finding] = ()
     by_twin: bool = False
+    for_borders: Tensor | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -167,6 +173,8 @@ class Predictor:
         record = self.record
         unlike = record.training_range.differences(geometry, record.preprocessing)
         findings = [Finding("", "unlike_training", *each) for each in unlike]
+        steps = record.preprocessing
+        fine = record.fine_borders and steps.kind is not ScanKind.VOLUME and steps.resamples(geometry)
         mirror, result = False, None
         if record.one_sided and geometry.side is None and geometry.affine is not None:
             glanced = None
@@ -175,13 +183,14 @@ class Predictor:
             if glanced and glanced.settled_at_a_glance:
                 mirror = glanced.is_left
             else:
-                both = [self._segment(inputs, mirror, frames) for mirror in (False, True)]
+                both = [self._segment(inputs, mirror, frames, fine) for mirror in (False, True)]
                 readings = Readings(record, *((each.classes, each.certainty) for each in both))
                 mirror, result = readings.is_left, both[readings.is_left]
                 findings += [] if readings.settled else [Finding("", "side_uncertain", "", SIDE_ADVICE)]
-        if result is None or probabilities:
-            result = self._segment(inputs, mirror, frames, probabilities)
-        return result._replace(findings=findings)
+        if result is None or (probabilities and not fine):
+            result = self._segment(inputs, mirror, frames, probabilities or fine)
+        kept, for_borders = (result.probabilities if wanted else None for wanted in (probabilities, fine))
+        return result._replace(findings=findings, probabilities=kept, for_borders=for_borders)
 
     def _segment(
         self, inputs: tuple[Tensor, ...], mirror: bool, frames: Sequence[int] | None, probabilities: bool = False
@@ -269,7 +278,7 @@ class Predictor:
         segmented = Segmented(segmented) if isinstance(segmented, Tensor) else segmented
         record = self._for(segmented.by_twin).record
         steps, label_set = record.preprocessing, record.label_set
-        values = label_set.to_values(steps.restore(segmented.classes, geometry))
+        values = label_set.to_values(steps.restore(segmented.classes, geometry, segmented.for_borders))
         if frames is None and values.shape[1] > 1:
             frames = tuple(range(values.shape[1]))
         labels = Scan(values, geometry, frames)

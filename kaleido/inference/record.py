@@ -35,6 +35,7 @@ class Record:
         one_sided: Whether it was trained on knees that were all turned into right ones.
         from_tensors: Whether it was trained on a user's own loader, whose preprocessing is not known.
         ready: Whether it is a ready model, which checks that a scan has a voxel size and shows its anatomy.
+        fine_borders: Whether the labels of resampled slices come from interpolated probabilities.
         painting: For a model trained on painted images, the arguments with which fine-tuning paints more.
     """
 
@@ -51,6 +52,7 @@ class Record:
     one_sided: bool = False
     from_tensors: bool = False
     ready: bool = False
+    fine_borders: bool = True
     painting: dict[str, Any] | None = None
 
     @property
@@ -96,7 +98,8 @@ def _added_in_format_2(fields: dict[str, Any]) -> dict[str, Any]:
     if spacing and largest:
         extent = tuple(length * step for length, step in zip(largest, spacing, strict=True))
         seen |= {"smallest_mm": tuple(0.7 * length for length in extent), "largest_mm": extent}
-    return {"preprocessing": steps, "training_range": seen, "one_sided": fields["label_set"].is_one_knee}
+    one_sided = fields["label_set"].is_one_knee
+    return {"preprocessing": steps, "training_range": seen, "one_sided": one_sided, "fine_borders": False}
 
 
 @dataclass(frozen=True, eq=False)

@@ -71,8 +71,9 @@ def pad_to_multiple(tensor: Tensor, multiples: Sequence[int], value: float = 0) 
 def crop_to(tensor: Tensor, sizes: Sequence[int]) -> Tensor:
     """Keep the start of each of the last ``len(sizes)`` axes, which undoes ``pad_to_multiple``."""
     excess = [length - size for length, size in zip(tensor.shape[-len(sizes) :], sizes, strict=True)]
-    if tensor.requires_grad and any(count > 0 for count in excess):  # a slice's gradient would lose the layout
-        return F.pad(tensor, [side for count in reversed(excess) for side in (0, -max(count, 0))])
+    # A slice's gradient would lose the layout, and an exporter takes long over a slice's size.
+    if torch.compiler.is_compiling() or (tensor.requires_grad and any(excess)):
+        return F.pad(tensor, [side for count in reversed(excess) for side in (0, -count)])
     whole = [slice(None)] * (tensor.ndim - len(sizes))
     return tensor[(*whole, *(slice(size) for size in sizes))]
 

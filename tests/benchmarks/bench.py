@@ -3,17 +3,33 @@
 import hashlib
 import json
 import multiprocessing
+import os
 import shutil
 import subprocess
 import sys
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
+from unittest.mock import patch
 
 REPOSITORY = Path(__file__).parents[2]
+AVX2_ONLY = {"ONEDNN_MAX_CPU_ISA": "AVX2", "ATEN_CPU_CAPABILITY": "avx2", "MKL_ENABLE_INSTRUCTIONS": "AVX2"}
+
+
+@contextmanager
+def on_avx2():
+    """Processes that start within this use no newer instructions, and so no bfloat16."""
+    with patch.dict(os.environ, AVX2_ONLY):
+        yield
+
+
+def _instructions():
+    """Keeps timings with and without ``on_avx2`` apart."""
+    return os.environ.get("ATEN_CPU_CAPABILITY", "")
 
 
 class Failed(Exception):
@@ -57,7 +73,7 @@ class Bench:
 
     def apart(self, name: str, function: Callable[..., Sequence[float]], *arguments: object) -> Sequence[float]:
         """Call ``function`` in a fresh process, so that it inherits no memory, cache or allocator setting."""
-        result = self.folder / f"{name}.json"
+        result = self.folder / f"{name}{_instructions()}.json"
         if not result.exists():
             self.folder.mkdir(parents=True, exist_ok=True)
             with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
@@ -69,7 +85,7 @@ class Bench:
     def command(self, *arguments: object, out: str | None = "out") -> Ran:
         """Run ``kaleido`` with an empty cache. ``out`` names its ``--out`` in a folder of its own, if it has one."""
         words = [str(argument) for argument in arguments]
-        home = self.folder / f"{words[0]}-{hashlib.sha256(repr(words).encode()).hexdigest()[:8]}"
+        home = self.folder / f"{words[0]}-{hashlib.sha256(repr(words).encode()).hexdigest()[:8]}{_instructions()}"
         result = home / "timing.json"
         if not result.exists():
             shutil.rmtree(home, ignore_errors=True)

@@ -1,6 +1,6 @@
 """The networks, the metrics and the files, each beside its plain baseline and the peer."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 
@@ -9,7 +9,7 @@ from kaleido.networks.kan3d import KAN3D
 from kaleido.networks.stacked import StackedKAN3D
 from kaleido.networks.viewshare import ViewShareNet
 from tests.benchmarks import files, kspace, metrics, peer, volumes
-from tests.benchmarks.bench import Table, gib, seconds, verdict
+from tests.benchmarks.bench import Table, gib, on_avx2, seconds, verdict
 from tests.benchmarks.timing import time_apart
 
 COLUMNS = ("Plain", "Peer", "kaleido", "Against plain", "Target", "Result")
@@ -41,8 +41,8 @@ class Comparison:
         return *cells, f"{ratio:.1f}×", target, verdict(met) if target else ""
 
 
-def knee(network, target, precision=None, max_gib=None, device="cpu"):
-    ours = volumes.fast_predict, network, precision
+def knee(network, target, max_gib=None, device="cpu"):
+    ours = volumes.fast_predict, network
     return Comparison((volumes.plain_predict,), ours, target, (peer.predict,), max_gib, device=device)
 
 
@@ -50,9 +50,20 @@ def knee_step(network, target, device="cpu"):
     return Comparison((volumes.plain_train,), (volumes.fast_train, network), target, (peer.train,), device=device)
 
 
-def cine(network, target, precision=None, acceleration=8, device="cpu"):
-    ours = kspace.fast_predict, network, acceleration, precision
-    return Comparison((kspace.plain_predict, acceleration), ours, target, device=device)
+def cine(network, target, acceleration=8, fused=False, device="cpu"):
+    ours = kspace.fast_predict, network, acceleration
+    return Comparison((kspace.plain_predict, acceleration, fused), ours, target, device=device)
+
+
+def avx2(comparison):
+    return on_avx2()(replace(comparison, peer=()))
+
+
+@on_avx2()
+def small_step(bench):
+    limit, ours = (time_apart(bench, setup, "cpu") for setup in (volumes.small_multiplications, volumes.small_train))
+    ratio = ours.seconds / limit.seconds
+    return seconds(limit.seconds), "", seconds(ours.seconds), f"{ratio:.2f}× as long", "1.5×", verdict(ratio <= 1.5)
 
 
 def cine_step(network, target, cines=1, device="cpu"):
@@ -71,6 +82,7 @@ TABLES = [
             "kan3d-train": knee_step(KAN3D, 3),
             "stacked-train": knee_step(StackedKAN3D, None),
             "disk-predict": cine(DiSK, 5),
+            "disk-predict-fused": cine(DiSK, None, fused=True),
             "disk-lines-predict": cine(kspace.disk_on_lines, None),
             "viewshare-predict": cine(ViewShareNet, 30),
             "disk-train-all": cine_step(kspace.disk_on_all_queries, 4),
@@ -81,13 +93,19 @@ TABLES = [
         },
     ),
     Table(
-        "float32",
-        "The same with kaleido in float32, as on a CPU without bfloat16. The peer keeps its fastest precision.",
+        "avx2",
+        "The same with both sides held to AVX2, as on most laptops. The baseline of `fused` has fused attention. "
+        "`small` is a step on three volumes of 36 × 50 × 36 on one core, beside as many multiplications in the "
+        "machine's fastest convolution.",
         COLUMNS,
         {
-            "float32-kan3d": knee(KAN3D, 1.9, "32-true"),
-            "float32-stacked": knee(volumes.stacked_for_knees, None, "32-true"),
-            "float32-disk": cine(DiSK, 3, "32-true"),
+            "avx2-kan3d-predict": avx2(knee(KAN3D, 4)),
+            "avx2-stacked-predict": avx2(knee(volumes.stacked_for_knees, None)),
+            "avx2-kan3d-train": avx2(knee_step(KAN3D, None)),
+            "avx2-kan3d-train-small": small_step,
+            "avx2-disk-predict": avx2(cine(DiSK, None)),
+            "avx2-disk-predict-fused": avx2(cine(DiSK, 2.2, fused=True)),
+            "avx2-viewshare-predict": avx2(cine(ViewShareNet, None, fused=True)),
         },
     ),
     Table(

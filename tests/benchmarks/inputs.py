@@ -1,7 +1,10 @@
 """The phantoms that the commands are timed on, as gzipped NIfTI. Each function fills a folder."""
 
+import os
+import tarfile
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from pathlib import Path
 
 from kaleido.core.geometry import Geometry
 from kaleido.core.scan import Scan
@@ -63,6 +66,12 @@ def stack(folder):
 def long_stack(folder):
     """10 slices of 80 × 80 × 200"""
     _write_case(folder, 0, *heart_phantom(0, frames=200, slices=10))
+
+
+def ge_study(folder):
+    """Sunnybrook's DICOM study, from the public scans"""
+    with tarfile.open(Path(os.environ["KALEIDO_TEST_DATA"], "studies/ge_heart.tar.xz")) as archive:
+        archive.extractall(folder, filter="data")
 
 
 def _write_halves(folder, count):

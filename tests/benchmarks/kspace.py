@@ -31,7 +31,7 @@ def random_cines(count, device, acceleration=8):
     return inputs, torch.randint(CLASSES, (count, *CINE), dtype=torch.uint8, device=device)
 
 
-def plain_predict(device, acceleration, fused=False):
+def plain_predict(device, acceleration, fused):
     network = PlainDiSK(CLASSES, fused=fused).to(device).eval()
     (kspace, mask), _ = random_cines(1, device, acceleration)
     kspace = normalise(kspace, mask)
@@ -57,9 +57,9 @@ def plain_train(device):
     return step
 
 
-def fast_predict(device, build, acceleration, precision):
+def fast_predict(device, build, acceleration):
     reuse_freed_memory()  # as the kaleido command does
-    return partial(FastPath(build(CLASSES), device, precision).labels, random_cines(1, device, acceleration)[0])
+    return partial(FastPath(build(CLASSES), device).labels, random_cines(1, device, acceleration)[0])
 
 
 def fast_train(device, build, cines):

@@ -1,6 +1,7 @@
 """What whole commands must reach, beside the work that they cannot avoid."""
 
 import json
+import os
 import statistics
 from functools import partial
 
@@ -8,12 +9,12 @@ import torch
 
 from kaleido.cli.process import reuse_freed_memory
 from kaleido.data.cohort import attempt_each
-from kaleido.data.layouts import find_cases
+from kaleido.data.layouts import find_cases, find_inputs
 from kaleido.data.reading import read_case
 from kaleido.inference.predictor import Predictor
 from kaleido.io.scans import read_image
 from tests.benchmarks import commands, inputs, metrics
-from tests.benchmarks.bench import Table, gib, run_python, seconds, verdict
+from tests.benchmarks.bench import Table, gib, on_avx2, run_python, seconds, verdict
 from tests.benchmarks.timing import time_apart
 
 MAX_DATA_SHARE, MAX_VALIDATION_SHARE = 0.15, 0.1
@@ -40,6 +41,18 @@ def predict(fit, bench):
     ratio = (ran.seconds - idle) / network
     beside = f"{ratio:.2f}× the network's {seconds(network)}, plus {seconds(idle)} of start-up"
     return seconds(ran.seconds), beside, "1.2× or less", verdict(ratio <= 1.2)
+
+
+def ready_heart(bench):
+    if "KALEIDO_TEST_DATA" not in os.environ:
+        return "", "", "", "not measured"
+    (study,) = find_inputs([folder := bench.input(inputs.ge_study)])
+    ours = bench.command("predict", "heart", folder, "--measure", "--devices=cpu").seconds
+    importing = statistics.median(run_python("-c", "import os, torch; os._exit(0)")[0] for _ in range(5))
+    network = time_apart(bench, network_alone, "cpu", "heart", study.images[0]).seconds
+    ratio = ours / (importing + network)
+    beside = f"{ratio:.2f}× the {seconds(importing)} of importing torch and the network's {seconds(network)}"
+    return seconds(ours), beside, "under 2×", verdict(ratio < 2)
 
 
 def evaluate(bench):
@@ -89,7 +102,7 @@ def views(count, bench):
 TABLES = [
     Table(
         "targets",
-        "Whole commands on ten full-size gzipped knees, on the CPU.",
+        "Whole commands on the CPU: on ten full-size gzipped knees, and `predict heart --measure` on a DICOM study.",
         ("Time", "Which is", "Target", "Result"),
         {
             "help": partial(start_up, ["-m", "kaleido", "--help"]),
@@ -97,6 +110,8 @@ TABLES = [
             "usage-error": partial(start_up, ["-m", "kaleido", "predict", "--out"], status=2),
             "predict-ratio-kan3d": partial(predict, commands.fit),
             "predict-ratio-stacked": partial(predict, commands.fit_stacked),
+            "ready-heart": ready_heart,
+            "ready-heart-avx2": on_avx2()(ready_heart),
             "evaluate-ratio": evaluate,
             "measure-one": measure,
             "check-ratio": check,

@@ -6,9 +6,11 @@ import torch
 from einops import rearrange
 from torch import nn
 from torch.nn import functional as F
+from torch.utils.flop_counter import FlopCounterMode
 
 from kaleido.cli.process import reuse_freed_memory
 from kaleido.inference.fast_path import FastPath
+from kaleido.networks.kan3d import KAN3D
 from kaleido.networks.stacked import StackedKAN3D
 from kaleido.training.losses import DiceLoss
 from tests.benchmarks.steps import fast_step
@@ -16,6 +18,7 @@ from tests.benchmarks.steps import fast_step
 CLASSES = 11
 KNEE = (160, 384, 384)
 HALF_KNEE = (80, 192, 192)
+HIPPOCAMPI = (3, 36, 50, 36)
 
 
 def block(in_channels, out_channels, stride=1, dilation=1):
@@ -86,11 +89,30 @@ def stacked_for_knees(classes):
     return StackedKAN3D(classes, train_crops=16)
 
 
-def fast_predict(device, build, precision):
+def fast_predict(device, build):
     reuse_freed_memory()  # as the kaleido command does
-    return partial(FastPath(build(CLASSES), device, precision).labels, (torch.randn(1, 1, *KNEE, device=device),))
+    return partial(FastPath(build(CLASSES), device).labels, (torch.randn(1, 1, *KNEE, device=device),))
 
 
 def fast_train(device, build):
     image, target = training_case(device)
     return fast_step(build(CLASSES), DiceLoss(), torch.optim.AdamW, (image,), target)
+
+
+def small_train(device):
+    torch.set_num_threads(1)
+    image, target = torch.randn(HIPPOCAMPI)[:, None], torch.randint(3, HIPPOCAMPI, dtype=torch.uint8)
+    return fast_step(KAN3D(3, factor=2), DiceLoss(), torch.optim.AdamW, (image,), target)
+
+
+def small_multiplications(device):
+    """As many as that step has, in unpadded convolutions that stay in the cache."""
+    weight, features = (
+        torch.randn(shape).contiguous(memory_format=torch.channels_last) for shape in ((64, 64, 3, 3), (2, 64, 26, 26))
+    )
+    counts = []
+    for work in small_train(device), partial(F.conv2d, features, weight):
+        with FlopCounterMode(display=False) as counter:
+            work()
+        counts.append(counter.get_total_flops())
+    return lambda: all(F.conv2d(features, weight) is not None for _ in range(round(counts[0] / counts[1])))

@@ -17,3 +17,11 @@ def test_labels_follow_their_interpolated_masks(size):
 def test_a_tie_goes_to_the_lower_label_and_an_empty_map_stays_empty():
     assert resize_labels(torch.tensor([[[[7, 3, 3, 7]]]]), (1, 1, 2)).tolist() == [[[[3, 3]]]]
     assert not resize_labels(torch.zeros(1, 2, 2, 2, dtype=torch.uint8), (3, 3, 3)).any()
+
+
+def test_probabilities_put_a_border_where_the_network_saw_it():
+    inside = torch.tensor([1.0, 0.6, 0.0, 0.0]).view(1, 1, 1, 1, 4)  # a half is passed at 1 + 1/6, not at 1.5
+    probabilities = torch.cat([1 - inside, inside], dim=1).half()
+    labels = probabilities.argmax(dim=1).byte()
+    assert resize_labels(labels, (1, 1, 48)).sum() == 12 * 2
+    assert resize_labels(labels, (1, 1, 48), probabilities).sum() == 12 * (0.5 + 1 + 1 / 6)
