@@ -10,12 +10,10 @@ from pathlib import Path
 import torch
 
 from kaleido.inference.record import RECORD_KEY, TrainedModel
-from kaleido.workflows.fit import configure_fit
 
 run, out = map(Path, sys.argv[1:])
 model = TrainedModel.read(run)
-data = configure_fit({"config": run / "config.yaml"}).build("data")
-record = replace(model.record, ready=True, digests=model.record.digests | data.record().digests)
+record = replace(model.record, ready=True)
 weights = {
     f"network.{name}": (weight.half() if weight.ndim > 1 else weight).contiguous()  # statistics keep their range
     for name, weight in model.weights.items()

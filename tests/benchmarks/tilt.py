@@ -1,4 +1,4 @@
-"""Copy a folder of images/ and labels/ with each patient's header turned by its own 20° to 70°, as real stacks are.
+"""Copy a folder of images/ and labels/, or of patients, with each patient's header turned by its own 20° to 70°.
 
 python -m tests.benchmarks.tilt DATA/acdc tilted/
 """

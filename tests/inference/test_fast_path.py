@@ -95,3 +95,19 @@ def test_it_can_be_built_inside_a_validation_loop():
     with torch.inference_mode(), torch.autocast("cpu"):
         assert torch.equal(FastPath(network, precision="32-true").labels((image,)), expected)
     network(image).sum().backward()
+
+
+@pytest.mark.parametrize("training", [False, True])
+def test_a_lone_float32_volume_gives_float64s_result_without_pytorchs_slow_kernels(training):
+    network, image = CAN3D(**SMALL).train(training), torch.randn(1, 1, 9, 10, 11)
+    exact = copy.deepcopy(network).double()
+    prepare_for_training(network, torch.device("cpu"))
+    with torch.profiler.profile() as profile:
+        logits = network(image) if training else FastPath(network, precision="32-true").network(image)
+    slow = {event.name for event in profile.events() if event.name.startswith("aten::slow_conv")}
+    assert not slow - {"aten::slow_conv_transpose3d"}
+    torch.testing.assert_close(logits, (expected := exact(image.double())).float(), rtol=0, atol=1e-4)
+    if training:
+        (logits.square().mean() + expected.square().mean()).backward()
+        for ours, theirs in zip(network.parameters(), exact.parameters(), strict=True):
+            torch.testing.assert_close(ours.grad, theirs.grad.float(), rtol=0, atol=1e-4)

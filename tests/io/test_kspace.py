@@ -82,3 +82,13 @@ def test_a_fully_sampled_volume_of_odd_size_gives_its_image(tmp_path, scale):
 def test_undersampled_kspace_is_no_image(tmp_path):
     with pytest.raises(DataError, match=r"undersampled 1\.7×"):
         read_image(hdf5(tmp_path / "k.h5", kspace=SAMPLES, mask=MASK))
+
+
+def test_a_frame_stored_beside_its_coil_maps_has_its_lines_last(tmp_path):
+    stored = np.zeros((2, 6, 5), np.complex64)
+    stored[:, :, [1, 3]] = np.arange(1, 25).reshape(2, 6, 2)
+    with h5py.File(tmp_path / "frame.h5", "w") as file:
+        file["kspace"], file["csm"] = stored, np.ones_like(stored)
+    kspace = read_kspace(tmp_path / "frame.h5")
+    assert kspace.mask.tolist() == [[[False, True, False, True, False]]] and kspace.geometry.shape == (5, 6, 1)
+    assert kspace.samples[0, 1, 0, 3].tolist() == [14, 16, 18, 20, 22, 24]

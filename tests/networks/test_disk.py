@@ -194,3 +194,11 @@ def test_fits_one_cine(tokens):
     labels = labels_of(network, inputs)
     dice = [2 * ((labels == k) & (target == k)).sum() / ((labels == k).sum() + (target == k).sum()) for k in (1, 2, 3)]
     assert sum(dice) / 3 > 0.95
+
+
+def test_a_large_float32_prediction_has_float64s_logits(network):
+    kspace, mask = torch.randn(2, 1, 2, 40, 40, dtype=torch.complex128), torch.rand(2, 2, 40) < 0.5
+    expected = network(kspace, mask).float()
+    with torch.no_grad():
+        logits = network.float().map_logits((kspace.cfloat(), mask), lambda logits: logits)
+    torch.testing.assert_close(logits, expected, rtol=0, atol=1e-3)

@@ -1,9 +1,11 @@
 import os
 
 import numpy as np
+import pytest
 import torch
 
 from kaleido.analysis.scoring import Matching
+from kaleido.core import processes
 from kaleido.core.case import Case
 from kaleido.core.geometry import Geometry
 from kaleido.core.labels import LabelSet
@@ -33,3 +35,13 @@ def gather_on_rank(rank, store):
 
 def test_every_rank_gets_every_case_once(tmp_path):
     torch.multiprocessing.spawn(gather_on_rank, (tmp_path / "store",), nprocs=2)
+
+
+@pytest.mark.parametrize(
+    ("variables", "expected"), [({}, 2), ({"SLURM_NTASKS": "4", "SLURM_CPUS_PER_TASK": "8"}, 8)], ids=["alone", "srun"]
+)
+def test_the_cores_are_shared_out_once(variables, expected, monkeypatch):
+    monkeypatch.setattr(processes, "usable_cores", lambda: 8)
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    assert processes.cores_for_one_of(4) == expected

@@ -1,4 +1,4 @@
-"""kaleido's own k-space file, which users can also write themselves."""
+"""kaleido's own k-space file, which users can also write themselves, and its form for a single frame."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -61,6 +61,22 @@ def read_native(file: h5py.File, path: Path) -> KSpace:
     shape = (frames, lines, readout) if encoded_axes == 3 else (lines, readout, slices)
     header = np.asarray(file.attrs["nifti_header"]).tobytes() if "nifti_header" in file.attrs else None
     return KSpace(samples, mask, replace(read_geometry(file, "kspace", shape, path), header=header), encoded_axes)
+
+
+def is_coil_frame(file: h5py.File) -> bool:
+    """Whether it has three complex axes and coil maps of that shape, as in the CMR-DL-challenge's files."""
+    kspace, maps = file.get("kspace"), file.get("csm")
+    are_arrays = isinstance(kspace, h5py.Dataset) and isinstance(maps, h5py.Dataset)
+    return are_arrays and kspace.ndim == 3 and kspace.dtype.kind == "c" and kspace.shape == maps.shape
+
+
+def read_coil_frame(file: h5py.File, path: Path) -> KSpace:
+    """``(coil, readout, line)``. The maps are not needed."""
+    coils, readout, lines = file["kspace"].shape
+    if coils > min(readout, lines):
+        raise DataError(f"The kspace in {path} is {coils, readout, lines}. Store it as (coil, readout, line).")
+    samples = np.ascontiguousarray(read_dataset(file["kspace"], path).swapaxes(1, 2), np.complex64)[None, :, None]
+    return KSpace(samples, nonzero_lines(samples, path), read_geometry(file, "kspace", (lines, readout, 1), path), 2)
 
 
 def _one_line(shape: tuple[int, ...]) -> tuple[int, ...]:
