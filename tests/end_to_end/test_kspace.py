@@ -102,7 +102,7 @@ def test_k_space_with_finer_pixels_is_segmented_on_its_own_grid(kaleido, heart_r
         options = ["--data.root", tmp_path / f"{size}", "--data.acceleration=1", "--out", tmp_path / f"out{size}"]
         assert kaleido("test", "--ckpt_path", heart_run / "best.ckpt", *options) == 0
         dice[size] = json.loads((tmp_path / f"out{size}/summary.json").read_text())["mean_dice"]
-    assert dice[71] == pytest.approx(dice[40], abs=0.07)
+    assert dice[71] > dice[40] - 0.07 > 0.3  # on the finer grid its borders may be better
 
 
 def test_undersample_takes_the_acquisition_options(kaleido, hearts, case, tmp_path):
