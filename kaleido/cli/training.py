@@ -148,8 +148,9 @@ def run_test(arguments: list[str]) -> int:
 
 
 def _run_scoring(options: Options, split: Literal["val", "test"]) -> int:
-    from kaleido.cli.printing import show_scores
-    from kaleido.workflows.score import score
+    with slow_imports():
+        from kaleido.cli.printing import show_scores
+        from kaleido.workflows.score import score
 
     with lightning_command():
         show_scores(score(options, split))

@@ -198,9 +198,8 @@ class _Recontrasted(WindowedSample):
         # exp and log are vectorised where pow is not, and are fast away from zero
         changed = (image - low).div_(span).clamp_min_(1e-6).log_().mul_(gamma.exp())
         for axis, slope in enumerate(slopes, start=1):
-            changed += slope * torch.linspace(-1, 1, image.shape[-axis], device=image.device).view(
-                -1, *[1] * (axis - 1)
-            )
+            ramp = torch.linspace(-1, 1, image.shape[-axis], device=image.device)
+            changed += slope * ramp.view(-1, *[1] * (axis - 1))
         changed.exp_().mul_(span).add_(low)
         if (drawn[1] > 0).any():
             level = changed[..., ::4, ::4].std(dims, correction=0, keepdim=True) * noise.clamp(min=0)

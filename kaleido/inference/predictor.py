@@ -37,6 +37,7 @@ from kaleido.networks.protocols import Previews, Reduce
 from kaleido.physics.fourier import fft, spatial_dims
 
 CHUNK_VOXELS = 2**22
+MOST_FINE_CLASSES = 8  # fine borders hold every class's probabilities
 
 
 class Segmented(NamedTuple):
@@ -175,6 +176,7 @@ class Predictor:
         findings = [Finding("", "unlike_training", *each) for each in unlike]
         steps = record.preprocessing
         fine = record.fine_borders and steps.kind is not ScanKind.VOLUME and steps.resamples(geometry)
+        fine &= record.label_set.num_classes <= MOST_FINE_CLASSES
         mirror, result = False, None
         if record.one_sided and geometry.side is None and geometry.affine is not None:
             glanced = None

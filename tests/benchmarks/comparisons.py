@@ -95,8 +95,8 @@ TABLES = [
     Table(
         "avx2",
         "The same with both sides held to AVX2, as on most laptops. The baseline of `fused` has fused attention. "
-        "`small` is a step on three volumes of 36 × 50 × 36 on one core, beside as many multiplications in the "
-        "machine's fastest convolution.",
+        "`small` is a step on three volumes of 36 × 50 × 36 on one core, beside as many multiplications in "
+        "large convolutions.",
         COLUMNS,
         {
             "avx2-kan3d-predict": avx2(knee(KAN3D, 4)),

@@ -106,9 +106,9 @@ def small_train(device):
 
 
 def small_multiplications(device):
-    """As many as that step has, in unpadded convolutions that stay in the cache."""
+    """As many as that step has, in large unpadded convolutions, which come nearest to the machine's limit."""
     weight, features = (
-        torch.randn(shape).contiguous(memory_format=torch.channels_last) for shape in ((64, 64, 3, 3), (2, 64, 26, 26))
+        torch.randn(shape).contiguous(memory_format=torch.channels_last) for shape in ((64, 64, 3, 3), (8, 64, 62, 62))
     )
     counts = []
     for work in small_train(device), partial(F.conv2d, features, weight):
