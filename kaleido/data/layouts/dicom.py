@@ -12,14 +12,15 @@ from kaleido.core.case import Case
 from kaleido.core.errors import DataError, first_few
 from kaleido.io.dicom import Stack, glance, selected, stacks_in
 from kaleido.io.dicom_planes import Contents
-from kaleido.io.files import case_name, entries, is_dicom_file
+from kaleido.io.files import case_name, entries, folders_under, is_dicom_file
 
 _NOBODY = re.compile(r"(de-?identified|anon(ym\w*)?|unknown|none|n/?a|removed|patient|id|x+|0+|\W*)", re.IGNORECASE)
 
 
 def identified(case: Case, with_side: bool = True) -> tuple[Case, str | None]:
     """The case with the visit and side of its headers, unless it has its own, and the patient that they name."""
-    study = case.series.removeprefix("study ") if case.series and case.series.startswith("study ") else None
+    named = re.match(r"study ([^,]+)", case.series or "")
+    study = named[1] if named else None
     if not (sample := glance(case.images[0], study)):
         return case, None
     series = sample[0].series
@@ -70,7 +71,8 @@ def as_studies(cases: Sequence[Case], given: Sequence[Path], choice: str | None)
                 (path for path in folders[0].images[0].parents if path.absolute() == top), top
             )  # as it was given
             changed |= dict.fromkeys(folders, [])  # noqa: RUF024
-            changed[folders[0]] = [Case(name, name, (top,), split=folders[0].split, series=f"study {study}")]
+            series = ", ".join([f"study {study}", *([] if choice else _only_those_given(folders, top, study, roots))])
+            changed[folders[0]] = [Case(name, name, (top,), split=folders[0].split, series=series)]
         elif len(folders) > 1 and (wanted := [case for case in folders if _is_wanted(case, samples[case], choice)]):
             left_out += [case for case in folders if case not in wanted]
     notes = []
@@ -80,6 +82,16 @@ def as_studies(cases: Sequence[Case], given: Sequence[Path], choice: str | None)
             f"Left out {names}, which {f'--series {choice} does not name' if choice else 'hold no anatomical stack'}."
         )
     return [new for case in cases if case not in left_out for new in changed.get(case, [case])], notes
+
+
+def _only_those_given(folders: Sequence[Case], top: Path, study: str, given: set[Path]) -> list[str]:
+    """What names the series in ``folders``, if the study under ``top`` has others that the user left out."""
+    own = {case.images[0].absolute() for case in folders}
+    others = (path for path in folders_under(top.absolute()) if not (own | given) & {path, *path.parents})
+    if not any(glance(path, study) for path in others if any(map(is_dicom_file, entries(path)))):
+        return []
+    uids = {plane.series.uid for case in folders for stack in _stacks(case) for plane in stack.planes}
+    return sorted(uids if len(uids) > 1 else {path.name for path in own})
 
 
 def _is_gated(sample: Sequence[Contents]) -> bool:

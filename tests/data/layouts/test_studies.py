@@ -114,3 +114,11 @@ def test_real_studies_are_read_as_they_unpack(real_data, tmp_path, name, shape, 
                     np.array_equal(frame.T, file.pixel_array) for frame in scans[0].array[0, ..., round(index)]
                 )
     assert found == shape[0] * shape[3]
+
+
+def test_of_a_heart_study_only_the_folders_that_are_named_are_read(tmp_path):
+    heart_study(tmp_path)
+    (case,) = find_inputs([tmp_path / "Se9", tmp_path / "Se10"])
+    assert case.participant == "P1" and np.array_equal(pixels(case), CINE[:, :, :2])
+    (case,) = find_inputs([tmp_path / "Se1", tmp_path / "Se2"])
+    assert np.array_equal(pixels(case), CINE[:, :, :1] + 7)
