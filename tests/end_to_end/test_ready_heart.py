@@ -15,6 +15,8 @@ from kaleido.core.geometry import Geometry
 from kaleido.core.scan import Scan
 from kaleido.data.phantoms import knee_phantom
 from kaleido.inference.record import TrainedModel
+from kaleido.io.kspace import read_kspace
+from kaleido.io.scans import ReadOptions
 from kaleido.workflows.fit import configure_fit, fit
 from kaleido.workflows.score import score
 from kaleido.workflows.undersample import undersample
@@ -93,3 +95,15 @@ def test_it_is_never_tested_on_its_training_scans_even_cropped_and_it_fine_tunes
     ready, tuned = TrainedModel.read("heart").record, TrainedModel.read(run.checkpoint).record
     assert (tuned.preprocessing, tuned.label_set, tuned.ready) == (ready.preprocessing, ready.label_set, False)
     assert ready.digests < tuned.digests and run.validation_dice > 0.8
+
+
+@pytest.mark.real_data
+def test_acquired_kspace_with_ten_coils_gives_the_one_heart_that_its_image_gives(real_data):
+    path = real_data / "heart_kspace/frame.h5"
+    options, predictor = ReadOptions(spacing=(2, 2, 8)), Predictor.load("heart")
+    from_kspace = predictor.predict(read_kspace(path, options))
+    labels, of_image = from_kspace.labels.array, predictor.predict(path, options)  # the file is fully sampled
+    assert ndimage.label(labels)[1] == 1 and not from_kspace.findings
+    for value in 1, 2, 3:
+        ours, theirs = labels == value, of_image.labels.array == value
+        assert 2 * (ours & theirs).sum() > 0.75 * (ours.sum() + theirs.sum())
