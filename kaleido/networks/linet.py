@@ -9,7 +9,7 @@ from torch.nn import functional as F
 
 from kaleido.core.batch import Batch, at_frames
 from kaleido.core.errors import UsageError
-from kaleido.networks.blocks import ConvBlock, crop_to
+from kaleido.networks.blocks import ConvBlock, crop_to, doubled
 from kaleido.networks.protocols import StepLoss
 from kaleido.networks.unet2d import FrameImages, FrameNetwork, check_widths, two_blocks
 from kaleido.networks.zero_filled import zero_filled_frames
@@ -77,8 +77,13 @@ def _encoder(in_channels: int, widths: Sequence[int], latent_channels: int) -> n
     return nn.Sequential(*levels, nn.Conv2d(widths[-1], latent_channels, 1), nn.Tanh())
 
 
+class _Doubled(nn.Module):
+    def forward(self, features: Tensor) -> Tensor:
+        return doubled(features)
+
+
 def _decoder(latent_channels: int, widths: Sequence[int], num_classes: int) -> nn.Sequential:
     layers: list[nn.Module] = [ConvBlock(2, latent_channels, widths[-1])]
     for coarse, fine in pairwise(reversed(widths)):
-        layers += [nn.Upsample(scale_factor=2), ConvBlock(2, coarse, fine)]
+        layers += [_Doubled(), ConvBlock(2, coarse, fine)]
     return nn.Sequential(*layers, nn.Conv2d(widths[0], 4 * num_classes, 3, padding=1), nn.PixelShuffle(2))
